@@ -1,0 +1,3 @@
+"""Everything that runs on the box: files -> Series -> Volume -> Landmarks -> HeadFrame -> products -> outbox."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Landmarks -> HeadFrame, checked against anatomy."""

@@ -1,0 +1,1 @@
+"""The `omline` command. Each module here is one subcommand."""

@@ -1,0 +1,1 @@
+"""DICOM networking: sending to a PACS and receiving from a console."""

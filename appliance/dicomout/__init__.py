@@ -1,0 +1,1 @@
+"""Derived DICOM: CT series and secondary captures."""

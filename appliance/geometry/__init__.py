@@ -1,0 +1,1 @@
+"""Points, grids and frames in DICOM patient coordinates (LPS, millimetres)."""

@@ -1,0 +1,100 @@
+"""A scan's Hounsfield units with their true positions, and the one way to resample them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import SimpleITK as sitk
+
+from appliance.geometry.arrays import AIR_HU, UNSCANNED, Floats, SampledHU, StoredHU
+from appliance.geometry.grid import Grid
+from appliance.geometry.stack import Stack
+
+Interpolator = Literal["nearest", "linear", "cubic", "lanczos"]
+
+SITK_INTERPOLATORS: dict[Interpolator, int] = {
+    "nearest": sitk.sitkNearestNeighbor,
+    "linear": sitk.sitkLinear,
+    "cubic": sitk.sitkBSpline,
+    "lanczos": sitk.sitkLanczosWindowedSinc,
+}
+DEPTH_TABLE_STEP_MM = 0.02
+"""The resolution of the table that maps depth to slice index in an uneven stack."""
+FAR = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    hu: StoredHU
+    """(slices, rows, columns), as scanned."""
+    stack: Stack
+
+    @classmethod
+    def of_grid(cls, hu: StoredHU, grid: Grid) -> Volume:
+        return cls(hu, Stack.of_grid(grid))
+
+    def sample(self, grid: Grid, interpolator: Interpolator = "linear") -> SampledHU:
+        """The HU at the grid's points, in one interpolation whatever the tilt and spacing of the slices.
+
+        A point is NaN if it lies outside the scan or if its nearest voxels include padding.
+        """
+        if interpolator in ("nearest", "linear") or not self._has_padding:
+            return self._resample(self._image, grid, interpolator)
+        # A wide kernel would spread NaN far, so it runs on air and takes its mask from the linear one.
+        filled = sitk.GetImageFromArray(np.where(self.hu == UNSCANNED, np.int16(AIR_HU), self.hu))
+        hu = self._resample(filled, grid, interpolator)
+        hu[np.isnan(self._resample(self._image, grid, "linear"))] = np.nan
+        return hu
+
+    def _resample(self, image: sitk.Image, grid: Grid, interpolator: Interpolator) -> SampledHU:
+        sampled = sitk.Resample(
+            image,
+            grid.size,
+            self._patient_to_index,
+            SITK_INTERPOLATORS[interpolator],
+            grid.origin.tolist(),
+            grid.spacing.tolist(),
+            grid.axes.T.ravel().tolist(),
+            np.nan,
+            sitk.sitkFloat32,
+        )
+        return sitk.GetArrayFromImage(sampled)
+
+    @cached_property
+    def _has_padding(self) -> bool:
+        return bool(self.hu.min() == UNSCANNED)
+
+    @cached_property
+    def _image(self) -> sitk.Image:
+        """The voxels in index space. Padding becomes NaN, which no interpolation can blend into a plausible value."""
+        if not self._has_padding:
+            return sitk.GetImageFromArray(self.hu)
+        image = sitk.Image(self.hu.shape[::-1], sitk.sitkFloat32)
+        for k, stored in enumerate(self.hu):  # by slice, so that no second float copy of the scan exists
+            image[:, :, k] = sitk.GetImageFromArray(np.where(stored == UNSCANNED, np.float32(np.nan), stored))
+        return image
+
+    @cached_property
+    def _patient_to_index(self) -> sitk.Transform:
+        stack = self.stack
+        if stack.is_even:
+            return _affine(stack, (stack.origins[-1] - stack.origins[0]) / (len(stack) - 1))
+        # First to (column, row, depth) of the first slice, then a shift that depends on depth alone.
+        # Nothing is shifted beyond the table, so depth is offset by FAR to miss every valid slice index there.
+        first, last = stack.extended_origins[[0, -1]] @ stack.normal - stack.depths[0]
+        depths = np.arange(first, last, DEPTH_TABLE_STEP_MM)
+        shifts = stack.patient_to_index(stack.origins[0] + np.outer(depths, stack.normal))
+        shifts[:, 2] -= depths + FAR
+        field = sitk.GetImageFromArray(np.tile(shifts[:, None, None], (1, 2, 2, 1)), isVector=True)
+        field.SetOrigin((-FAR, -FAR, first + FAR))
+        field.SetSpacing((2 * FAR, 2 * FAR, DEPTH_TABLE_STEP_MM))
+        return sitk.CompositeTransform([sitk.DisplacementFieldTransform(field), _affine(stack, stack.normal, FAR)])
+
+
+def _affine(stack: Stack, slice_step: Floats, depth_offset: float = 0.0) -> sitk.AffineTransform:
+    matrix = np.linalg.inv(np.vstack([stack.pixel_steps, slice_step]).T)
+    shift = np.array([0, 0, depth_offset]) - matrix @ stack.origins[0]
+    return sitk.AffineTransform(matrix.ravel().tolist(), shift.tolist())

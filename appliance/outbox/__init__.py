@@ -1,0 +1,1 @@
+"""What a site collects: result.json, and folders that appear whole."""

@@ -1,0 +1,1 @@
+"""Volume and HeadFrame -> the straightened volume and its slabs."""

@@ -1,0 +1,1 @@
+"""The skull as a mesh and as pictures, made offscreen with VTK."""
