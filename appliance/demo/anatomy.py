@@ -26,11 +26,11 @@ DENTAL_ARCH = ((4, -89, 3.4), (11, -87, 3.2), (17, -82, 3.6), (21, -75, 3.6), (2
 def head() -> tuple[StoredHU, Grid]:
     """The head at 1 mm. The array is shared between callers."""
     canvas = Canvas((0, -122, int(NECK_END[2])), (92, 102, 138))
-    orbit = rod((15, -38, 4, 4), (31, -70, 1, 17), (34, -82, 1, 17.5), (38, -100, 1, 19))
+    orbit = rod((15, -38, 2, 4), (29, -68, -2, 17), (31, -79, -2.5, 17.5), (35, -100, -3, 19))
     braincase = _braincase()
     vault = braincase.grown(6)
     petrous = rod((52, 4, 1, 13), (34, -3, 3, 11), (17, -13, 1, 7))
-    cavity = braincase.without(petrous, orbit.grown(3), blend=3)
+    cavity = braincase.without(petrous, orbit.grown(3), ellipsoid((0, -50, 0), (17, 38, 17)), blend=3)
     skin = _skin(vault)
 
     canvas.paint(MUSCLE, skin)
@@ -51,11 +51,11 @@ def head() -> tuple[StoredHU, Grid]:
 
 def _braincase() -> Solid:
     return union(
-        ellipsoid((0, -8, 62), (64, 82, 58)),
-        ellipsoid((0, -54, 48), (48, 38, 35)),
+        ellipsoid((0, -6, 58), (64, 82, 60)),
+        ellipsoid((0, -54, 42), (48, 36, 35)),
         ellipsoid((36, -23, 22), (23, 28, 21)),
-        ellipsoid((0, 30, 16), (52, 38, 31)),
-        blend=10,
+        ellipsoid((0, 27, 18), (51, 39, 33)),
+        blend=12,
     )
 
 
@@ -65,13 +65,13 @@ def _skin(vault: Solid) -> Solid:
         ellipsoid((0, -52, -45), (52, 47, 50)),
         ellipsoid((36, -66, -18), (28, 26, 30)),
         ellipsoid((0, -70, -86), (25, 22, 18)),
-        ellipsoid((0, -72, 20), (54, 28, 20)),
+        ellipsoid((0, -68, 22), (54, 30, 20)),
         rod((0, 24, -5, 56), (0, 18, -80, 50), (*NECK_END, 54)),
         blend=10,
     )
     nose = union(rod((0, -92, 8, 7), (0, -108, -26, 8)), ellipsoid((9, -98, -30), (9, 10, 8)), blend=6)
     pinna = ellipsoid((77, 10, 4), (5, 16, 28)).without(ellipsoid((82, 7, 2), (7, 11, 20)))
-    lids = ellipsoid(EYE, 15)
+    lids = ellipsoid(EYE, 14)
     return union(vault.grown(5), face, nose, lids, pinna, ellipsoid((70, 8, -2), (7, 7, 13)), blend=4)
 
 
@@ -88,10 +88,11 @@ def _skull_base(petrous: Solid) -> Solid:
 
 
 def _face(orbit: Solid) -> Solid:
-    rim = ((11, -88, 2, 4), (16, -92, 16, 5), (33, -90, 22, 5), (48, -81, 15, 4.5), (53, -75, 0, 4))
+    rim = ((11, -88, 0, 4), (15, -90, 15, 5), (31, -87, 20, 5), (46, -78, 14, 4.5), (51, -73, -1, 4))
     return union(
         orbit.grown(2.5).within(ellipsoid((20, -55, 0), (42, 32, 40))),
-        rod(*rim, (50, -77, -15, 5), (35, -84, -19, 4), (18, -88, -15, 4), rim[0]),
+        rod(*rim, (48, -76, -16, 5), (34, -83, -21, 4), (18, -87, -16, 4), rim[0]),
+        ellipsoid((0, -68, 25), (46, 27, 16)),  # brow
         ellipsoid((22, -64, -28), (21, 22, 20)),  # maxilla
         ellipsoid((47, -70, -20), (10, 11, 10)),  # cheekbone
         rod((52, -66, -18, 5), (61, -46, -13, 3.5), (61, -26, -6, 3), (55, -11, 3, 4)),  # zygomatic arch
@@ -127,6 +128,7 @@ def _paint_muscles(canvas: Canvas, skin: Solid) -> None:
         ellipsoid((0, -48, -70), (24, 32, 24)),  # tongue
         rod((0, -10, -20, 19), (0, -4, -135, 20)),  # pharynx and long muscles of the neck
         rod((18, 48, -10, 20), (18, 42, -70, 20), (20, 52, -140, 20)),
+        rod((0, 14, -24, 34), (0, 20, -140, 32)),
         rod((47, 22, -18, 11), (41, 10, -70, 10), (26, -2, -140, 9)),  # sternomastoid
     )
     canvas.paint(MUSCLE, *(belly.within(deep) for belly in bellies), rod((0, -98, -8, 6), (0, -106, -26, 7)))
@@ -162,12 +164,12 @@ def _paint_teeth(canvas: Canvas) -> None:
 def _paint_airways(canvas: Canvas, orbit: Solid, cavity: Solid) -> None:
     walls = (orbit.grown(1.5), cavity.grown(2))
     canvas.paint(MUSCLE, union(ellipsoid((0, -70, -22), (12, 34, 18)), ellipsoid((0, -92, -28), (11, 14, 10)), blend=4))
-    canvas.paint(BONE, ellipsoid((0, -70, -22), (1.2, 22, 22)))  # septum
+    canvas.paint(BONE, ellipsoid((0, -68, -22), (0.9, 20, 22)))  # septum
     sinuses = (
-        ellipsoid((26, -64, -28), (13, 17, 14)),  # maxillary
+        ellipsoid((26, -64, -28), (14.5, 19, 16)),  # maxillary
         ellipsoid((7.5, -66, 0), (6, 21, 12)).porous(period=9, share=0.7),  # ethmoid
         ellipsoid((6, -35, 3), (8, 11, 9)),  # sphenoid
-        ellipsoid((9, -91, 21), (10, 4, 8)),  # frontal
+        ellipsoid((7, -88, 19), (8, 3.5, 7)),  # frontal
     )
     nasal_passage = union(ellipsoid((6, -68, -24), (4, 30, 14)), rod((6, -90, -28, 3.5), (8, -103, -37, 3.5)))
     turbinate = rod((9, -80, -30, 3.5), (9, -52, -28, 3.5))
@@ -177,21 +179,21 @@ def _paint_airways(canvas: Canvas, orbit: Solid, cavity: Solid) -> None:
 
 def _paint_eye(canvas: Canvas, socket: Solid) -> None:
     x, y, z = EYE
-    apex = (16, -41, 3, 2)
+    apex = (16, -41, 1, 2)
     recti = (rod(apex, (x + dx, y + 8, z + dz, 2.2)) for dx, dz in ((11, 0), (-12, 0), (0, 12), (0, -12)))
     canvas.paint(FAT, socket)
-    canvas.paint(MUSCLE, *recti, rod(apex, (x - 2, y + 11, z, 2.2)), ellipsoid((x, y - 4, z), (14, 11, 14)))
+    canvas.paint(MUSCLE, *recti, rod(apex, (x - 2, y + 11, z, 2.2)), ellipsoid((x - 1, y - 4, z - 1), (13, 10, 11)))
     canvas.paint(SCLERA, ellipsoid(EYE, 12.3))
     canvas.paint(VITREOUS, ellipsoid(EYE, 11))
     canvas.paint(LENS, ellipsoid((x, y - 7.5, z), (4.5, 2.2, 4.5)))
 
 
 def _paint_ear(canvas: Canvas, cavity: Solid) -> None:
-    canal = rod((35, -3, 0, 3), (42, -1, 0, 3.2), (*EAC, 3.8), (60, 0, 0, 4), (70, -1, -1, 4.5), (80, 1, -1, 7))
+    canal = rod((35, -3, 2, 3), (42, -1, 1.5, 3.2), (*EAC, 3.8), (60, 0, 0.5, 4), (70, -1, 1, 4.5), (80, 1, 1, 7))
     cells = ellipsoid((49, 14, -1), (10, 10, 15)).porous(period=6, share=0.55)
     canvas.paint(MUSCLE, rod((55, 0, 0, 5.5), (68, -1, -1, 7)), ellipsoid((49, -14, -6), (10, 6, 1.5)))
     canvas.paint(TOOTH, ellipsoid((28, -3, 6), (7, 6, 5)))  # the otic capsule is the densest bone
-    middle_ear = ellipsoid((35, -3, 3), (3, 7, 7))
+    middle_ear = ellipsoid((35, -3, 4), (3, 7, 7))
     canvas.paint(AIR_HU, canal, middle_ear, cells.without(canal.grown(2), cavity.grown(2)))
 
 
