@@ -15,7 +15,7 @@ MARKER = (74.0, -30.0, 50.0)
 MARKER_RADIUS_MM = 4.0
 NECK_END = (0.0, 30.0, -140.0)
 
-FAT, FLUID, VITREOUS, WHITE_MATTER, GREY_MATTER, MUSCLE, SCLERA, LENS = -95, 6, 10, 28, 39, 52, 65, 105
+FAT, FLUID, VITREOUS, WHITE_MATTER, GREY_MATTER, MUSCLE, SCLERA, LENS = -95, 6, 10, 28, 39, 47, 80, 105
 MARROW, BONE, TOOTH, MARKER_HU = 550, 1250, 1900, 2800
 
 DENTAL_ARCH = ((4, -89, 3.4), (11, -87, 3.2), (17, -82, 3.6), (21, -75, 3.6), (24, -67, 3.8), (26, -58, 4.8), (28, -48, 4.8))  # fmt: skip
@@ -63,7 +63,7 @@ def _skin(vault: Solid) -> Solid:
     face = union(
         ellipsoid((0, -20, -5), (71, 68, 62)),
         ellipsoid((0, -52, -45), (52, 47, 50)),
-        ellipsoid((36, -66, -18), (28, 26, 30)),
+        ellipsoid((34, -62, -24), (28, 26, 28)),
         ellipsoid((0, -70, -86), (25, 22, 18)),
         ellipsoid((0, -68, 22), (54, 30, 20)),
         rod((0, 24, -5, 56), (0, 18, -80, 50), (*NECK_END, 54)),
@@ -180,7 +180,7 @@ def _paint_airways(canvas: Canvas, orbit: Solid, cavity: Solid) -> None:
 def _paint_eye(canvas: Canvas, socket: Solid) -> None:
     x, y, z = EYE
     apex = (16, -41, 1, 2)
-    recti = (rod(apex, (x + dx, y + 8, z + dz, 2.2)) for dx, dz in ((11, 0), (-12, 0), (0, 12), (0, -12)))
+    recti = (rod(apex, (x + dx, y + 7, z + dz + 1, 2.2)) for dx, dz in ((11, 0), (-12, 0), (0, 12), (0, -12)))
     canvas.paint(FAT, socket)
     canvas.paint(MUSCLE, *recti, rod(apex, (x - 2, y + 11, z, 2.2)), ellipsoid((x - 1, y - 4, z - 1), (13, 10, 11)))
     canvas.paint(SCLERA, ellipsoid(EYE, 12.3))
