@@ -1,0 +1,241 @@
+"""The durable queue of results on their way to each PACS.
+
+Each delivery keeps its own copy of its images, since the site may collect the outbox folder at any moment. The copy is
+one uncompressed zip: one file to sync, with a checksum for each image.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sqlite3
+import time
+import uuid
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from appliance.errors import UsageError
+
+if TYPE_CHECKING:
+    from appliance.delivery.settings import Destination
+    from appliance.outbox.result import Result
+
+SCHEMA_VERSION = 1
+KEEP_FAILED_SECONDS = 30 * 86400
+ORPHAN_SECONDS = 3600
+"""A spool file that no delivery names is left this long, since its row may be about to be written."""
+
+_FOLDER, _DATABASE = "delivery", "queue.sqlite"
+
+# waiting -> sent | failed; failed -> waiting (resend) | expired. A withdrawn delivery is deleted.
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS deliveries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    job TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'waiting' CHECK (state IN ('waiting', 'sent', 'failed', 'expired')),
+    spool TEXT NOT NULL,
+    unsent TEXT NOT NULL,
+    not_before REAL NOT NULL,
+    next_try REAL NOT NULL,
+    begun INTEGER NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0,
+    problem TEXT,
+    UNIQUE (job, destination)
+);
+CREATE INDEX IF NOT EXISTS by_state ON deliveries (state, destination, next_try);
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """One result for one PACS."""
+
+    id: int
+    job: str
+    spool: Path
+    unsent: tuple[str, ...]
+    failures: int
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """How one PACS stands, counted in results."""
+
+    destination: str
+    waiting: int
+    failed: int
+    sent: int
+    oldest_due: float | None
+    """When the longest-waiting result was first free to go, on the scale of `time.time()`."""
+    problem: str | None
+
+
+@contextlib.contextmanager
+def _transaction(database: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+            if connection.execute("PRAGMA user_version").fetchone()[0] > SCHEMA_VERSION:
+                raise UsageError(f"{database} was written by a newer omline; install that version again")
+            # With a rollback journal, only EXTRA makes the last commit outlast a power cut.
+            connection.execute("PRAGMA synchronous = EXTRA")
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise OSError(f"cannot use the delivery queue {database}: {error}") from error
+
+
+def summarize(state: Path) -> list[Backlog]:
+    """For status and metrics. A PACS appears once something has been queued for it."""
+    database = state / _FOLDER / _DATABASE
+    if not database.exists():
+        return []
+    with _transaction(database) as db:
+        if not db.execute("PRAGMA user_version").fetchone()[0]:
+            return []
+        rows = db.execute(
+            """SELECT destination, sum(state = 'waiting'), sum(state = 'failed'), sum(state = 'sent'),
+                      min(iif(state = 'waiting', not_before, NULL)),
+                      (SELECT problem FROM deliveries
+                       WHERE state IN ('waiting', 'failed') AND destination = this.destination AND problem NOT NULL
+                       ORDER BY state = 'failed', next_try DESC LIMIT 1)
+               FROM deliveries AS this GROUP BY destination"""
+        )
+        return [Backlog(*row) for row in rows]
+
+
+class DeliveryQueue:
+    """Safe to use from any thread or process. A fault of the disk or the database is an OSError."""
+
+    def __init__(self, state: Path, destinations: Sequence[Destination]) -> None:
+        self.destinations = tuple(destinations)
+        self._folder = state / _FOLDER
+        self._database = self._folder / _DATABASE
+        self._folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+        with _transaction(self._database) as db:
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                db.executescript(_SCHEMA)
+
+    def enqueue(self, job: str, folder: Path, result: Result, not_before: float) -> None:
+        """Queues the result in `folder` for each PACS that does not have it yet. On return the folder may go."""
+        from appliance.delivery.selection import images_for
+
+        with _transaction(self._database) as db:
+            known = {name for (name,) in db.execute("SELECT destination FROM deliveries WHERE job = ?", (job,))}
+        wanted = {
+            destination.name: images
+            for destination in self.destinations
+            if destination.name not in known and (images := images_for(destination, result.status, folder))
+        }
+        if not wanted:
+            return
+        spool = self._write_spool(folder, {image for images in wanted.values() for image in images})
+        with _transaction(self._database) as db:
+            db.executemany(
+                """INSERT OR IGNORE INTO deliveries (job, destination, spool, unsent, not_before, next_try)
+                   VALUES (?, ?, ?, ?, ?, ?)""",
+                [(job, name, spool, json.dumps(images), not_before, not_before) for name, images in wanted.items()],
+            )
+
+    def withdraw(self, job: str) -> None:
+        """Drops a superseded result, except for a PACS that has begun to get it: half a series is worse than an old one."""
+        self._end("DELETE FROM deliveries WHERE job = ? AND NOT begun", job)
+
+    def undelivered(self, job: str) -> bool:
+        with _transaction(self._database) as db:
+            return bool(db.execute("SELECT 1 FROM deliveries WHERE job = ? AND state != 'sent'", (job,)).fetchall())
+
+    def resend(self, job: str) -> bool:
+        """Queues again what a PACS rejected of this job, and tells whether there was any."""
+        with _transaction(self._database) as db:
+            query = "UPDATE deliveries SET state = 'waiting', failures = 0 WHERE state = 'failed' AND job = ?"
+            return db.execute(query, (job,)).rowcount > 0
+
+    def restart(self) -> None:
+        """The config or the PACS may have been put right since the last run, so everything gets a fresh try."""
+        names = json.dumps([destination.name for destination in self.destinations])
+        with _transaction(self._database) as db:
+            db.execute(
+                """UPDATE deliveries SET state = 'waiting', failures = 0, next_try = not_before, problem = NULL
+                   WHERE state IN ('waiting', 'failed') AND destination IN (SELECT value FROM json_each(?))""",
+                (names,),
+            )
+            db.execute(
+                """UPDATE deliveries SET state = 'failed', problem = 'this PACS is no longer in the config'
+                   WHERE state = 'waiting' AND destination NOT IN (SELECT value FROM json_each(?))""",
+                (names,),
+            )
+
+    def next_due(self, destination: str, now: float) -> Delivery | None:
+        with _transaction(self._database) as db:
+            row = db.execute(
+                """SELECT id, job, spool, unsent, failures FROM deliveries
+                   WHERE state = 'waiting' AND destination = ? AND next_try <= ? ORDER BY id LIMIT 1""",
+                (destination, now),
+            ).fetchone()
+        return row and Delivery(row[0], row[1], self._folder / row[2], tuple(json.loads(row[3])), row[4])
+
+    def begin(self, delivery: Delivery) -> bool:
+        """From here on the delivery cannot be withdrawn. False if it already has been."""
+        return self._update(delivery, "begun = 1")
+
+    def record_progress(self, delivery: Delivery, unsent: Sequence[str]) -> None:
+        self._update(delivery, "unsent = ?", json.dumps(unsent))
+
+    def postpone(self, delivery: Delivery, until: float, problem: str) -> None:
+        self._update(delivery, "next_try = ?, failures = failures + 1, problem = ?", until, problem)
+
+    def fail(self, delivery: Delivery, problem: str) -> None:
+        self._update(delivery, "state = 'failed', problem = ?", problem)
+
+    def finish(self, delivery: Delivery) -> None:
+        self._end("UPDATE deliveries SET state = 'sent', problem = NULL WHERE id = ?", delivery.id)
+
+    def tidy(self, now: float) -> None:
+        """Lets go of the copies of long-failed deliveries, and of any that a crash left behind."""
+        self._end(
+            "UPDATE deliveries SET state = 'expired' WHERE state = 'failed' AND not_before < ?",
+            now - KEEP_FAILED_SECONDS,
+        )
+        old = set()
+        for path in self._folder.glob("*.zip"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < now - ORPHAN_SECONDS:
+                    old.add(path.name)
+        self._remove_unneeded(old)
+
+    def _update(self, delivery: Delivery, assignments: str, *values: object) -> bool:
+        with _transaction(self._database) as db:
+            return db.execute(f"UPDATE deliveries SET {assignments} WHERE id = ?", (*values, delivery.id)).rowcount > 0
+
+    def _end(self, statement: str, value: object) -> None:
+        with _transaction(self._database) as db:
+            spools = {spool for (spool,) in db.execute(f"{statement} RETURNING spool", (value,))}
+        self._remove_unneeded(spools)
+
+    def _remove_unneeded(self, spools: set[str]) -> None:
+        with _transaction(self._database) as db:
+            rows = db.execute("SELECT spool FROM deliveries WHERE state IN ('waiting', 'failed')").fetchall()
+        for spool in spools - {spool for (spool,) in rows}:
+            (self._folder / spool).unlink(missing_ok=True)
+
+    def _write_spool(self, folder: Path, images: set[str]) -> str:
+        from appliance.outbox.publish import sync
+
+        path = self._folder / f"{uuid.uuid4().hex}.zip"
+        try:
+            path.touch(mode=0o600)
+            with zipfile.ZipFile(path, "w") as archive:
+                for image in sorted(images):
+                    archive.writestr(image, (folder / image).read_bytes())
+            sync(path)
+            sync(self._folder)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+        return path.name
