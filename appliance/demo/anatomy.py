@@ -18,7 +18,15 @@ NECK_END = (0.0, 30.0, -140.0)
 FAT, FLUID, VITREOUS, WHITE_MATTER, GREY_MATTER, MUSCLE, SCLERA, LENS = -95, 6, 10, 28, 39, 47, 80, 105
 MARROW, BONE, TOOTH, MARKER_HU = 550, 1250, 1900, 2800
 
-DENTAL_ARCH = ((4, -89, 3.4), (11, -87, 3.2), (17, -82, 3.6), (21, -75, 3.6), (24, -67, 3.8), (26, -58, 4.8), (28, -48, 4.8))  # fmt: skip
+DENTAL_ARCH = (
+    (4, -89, 3.4),
+    (11, -87, 3.2),
+    (17, -82, 3.6),
+    (21, -75, 3.6),
+    (24, -67, 3.8),
+    (26, -58, 4.8),
+    (28, -48, 4.8),
+)
 """x, y and radius of each upper tooth."""
 
 

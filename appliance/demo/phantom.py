@@ -47,7 +47,7 @@ def scan_head(
     holder: bool = False,
     body: bool = False,
 ) -> Phantom:
-    """`pose` is pitch, roll and yaw in degrees, about the cranial cavity's middle at `centre`. The seed sets the noise."""
+    """`pose` is pitch, roll and yaw in degrees, about MIDDLE, which lies at `centre`. The seed sets the noise."""
     axes, middle = angles_to_axes(*pose), np.asarray(centre, float)
     frame = HeadFrame(axes, middle - MIDDLE @ axes)
     hu, grid = anatomy.head()

@@ -41,7 +41,11 @@ def body_below(neck: Floats) -> Volume:
 def _body() -> tuple[StoredHU, Grid]:
     canvas = Canvas((0, -28, -304), (50, 24, 6))
     leg = ((17, 0, -125, 16), (15, 0, -210, 10), (14, 2, -285, 7), (16, -16, -294, 5))
-    trunk = (rod((0, 0, 2, 10), (0, 0, -14, 14)), ellipsoid((0, -2, -45), (34, 22, 46)), ellipsoid((0, -1, -100), (32, 20, 44)))  # fmt: skip
+    trunk = (
+        rod((0, 0, 2, 10), (0, 0, -14, 14)),
+        ellipsoid((0, -2, -45), (34, 22, 46)),
+        ellipsoid((0, -1, -100), (32, 20, 44)),
+    )
     skin = union(*trunk, rod((0, 0, -14, 9), (36, 0, -18, 10), (40, 0, -120, 6)), rod(*leg), blend=6)
     canvas.paint(FAT, skin)
     canvas.paint(MUSCLE, skin.grown(-2))

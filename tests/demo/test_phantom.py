@@ -20,7 +20,7 @@ from tests.support.heads import POSE, small_head, write_head
 AXIAL = axial_stack(1.5, 3.0, 160, 60)
 STACKS = {
     "axial": AXIAL,
-    "gantry tilt": replace(AXIAL, along_column=angles_to_axes(pitch=-15)[1], origins=AXIAL.origins + (0, 0, 30)),
+    "gantry tilt": replace(AXIAL, along_column=angles_to_axes(pitch=-15)[1], origins=np.add(AXIAL.origins, (0, 0, 30))),
     "uneven": replace(AXIAL, origins=np.delete(AXIAL.origins, [20, 22, 50], axis=0)),
     "coronal": Stack.of_grid(Grid.around(np.zeros(3), angles_to_axes(pitch=-90), (1.2, 1.5, 3), (160, 140, 70))),
 }
