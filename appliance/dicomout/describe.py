@@ -1,0 +1,56 @@
+"""What a series says about itself. Warnings come first, because viewers cut descriptions short."""
+
+from pydicom.dataset import Dataset
+
+from appliance.dicomout.inherit import legal
+from appliance.job import Case
+from appliance.reformat.resolution import is_low_resolution, slice_mm
+
+DESCRIPTION_LENGTH = 64
+BASELINE_NAMES = {"oml": "OML", "ioml": "IOML", "acpc": "ACPC approx"}
+
+
+def series_description(case: Case, header: Dataset, subject: str) -> str:
+    """For example `INCOMPLETE LOW-RES REV2 OML Cor 3mm - Head H30s`. It is ASCII, which every character set holds."""
+    text = " ".join([*(word for word, _ in _warnings(case)), subject])
+    # The source's name tells a bone kernel's series from a soft one's.
+    for keyword, prefix in (("SeriesDescription", ""), ("ConvolutionKernel", ""), ("SeriesNumber", "series ")):
+        name = legal(header, keyword).decode("latin-1").strip()
+        if name and name.isascii() and name.isprintable():
+            text += f" - {prefix}{name}".replace("\\", " ")
+            break
+    return text[:DESCRIPTION_LENGTH].rstrip(" -")
+
+
+def comments(case: Case) -> str:
+    """The description's warnings in full."""
+    return " ".join(sentence for _, sentence in _warnings(case))
+
+
+def baseline_name(case: Case) -> str | None:
+    """None when the pitch is the scanner's, so that the images lie on no baseline."""
+    angles, baseline = case.alignment.angles, case.settings.reformat.baseline
+    if angles is None or angles.pitch is None:
+        return None
+    return BASELINE_NAMES[baseline] if isinstance(baseline, str) else f"OML{baseline:+.3g}".removesuffix("+0")
+
+
+def _warnings(case: Case) -> list[tuple[str, str]]:
+    alignment, coverage, job = case.alignment, case.coverage, case.job
+    found = []
+    if coverage and not coverage.whole:
+        lacks = [f"the head is cut off at the {side}" for side in coverage.cut_off]
+        lacks += [f"slices missing: {coverage.missing_slices}"] if coverage.missing_slices else []
+        found.append(("INCOMPLETE", f"Incomplete scan: {'; '.join(lacks)}."))
+    if alignment.status == "partial":
+        word, how = (
+            ("pitch est", "only estimated") if alignment.pitch_estimated else ("pitch as scanned", "not corrected")
+        )
+        found.append((f"PARTIAL({word})", f"Partial alignment: roll and yaw are corrected, pitch is {how}."))
+    if alignment.frame and case.volume and is_low_resolution(case.volume.stack):
+        found.append(("LOW-RES", f"Low resolution: made from slices of {slice_mm(case.volume.stack):.3g} mm."))
+    if job.revision > 1:
+        found.append((f"REV{job.revision}", f"Revision {job.revision}: it replaces earlier results for this series."))
+    if job.correction:
+        found.append(("MANUAL", "Manual correction: a person placed the landmarks."))
+    return found
