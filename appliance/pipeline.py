@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from PIL.Image import Image
@@ -22,7 +23,7 @@ from appliance.intake.series import Series
 from appliance.job import Case, Job
 from appliance.landmarks.cavity import find_cavity
 from appliance.landmarks.head_range import head_slices, no_head, survey_slices
-from appliance.outbox.result import Reason, Result
+from appliance.outbox.result import Result
 from appliance.outbox.summary import to_result
 from appliance.render.products import write_3d
 from appliance.render.renderer import Renderer, RenderError
@@ -81,26 +82,32 @@ def _examine(job: Job, engine: Engine, settings: JobSettings, stage: Stages) -> 
     volume = coverage = None
     try:
         with stage("read"):
-            volume = read_head(job.series)
+            series = head_of(job.series)
+            volume = read_volume(series)
         with stage("detect"):
             cavity = find_cavity(volume)
-            coverage = cavity and measure_coverage(volume.stack, cavity, job.series.missing_slices)
+            if cavity is None:
+                raise no_head()
+            coverage = measure_coverage(volume.stack, cavity, series.missing_slices)
+            series.check_gaps()
             if job.correction:
                 alignment = manual_alignment(volume, job.correction.points)
-            elif cavity:
-                alignment = share_frame(align_head(volume, cavity, engine, settings.method), job.sibling)
             else:
-                raise no_head()
+                alignment = share_frame(align_head(volume, cavity, engine, settings.method), job.sibling)
+            alignment = replace(alignment, notes=(*alignment.notes, *(gap.description for gap in series.gaps)))
     except Refusal as refusal:
-        alignment = Alignment("refused", Reason(code=refusal.code, message=refusal.message))
+        alignment = Alignment.refused(refusal)
     return Case(job, settings, volume, alignment, coverage)
 
 
+def head_of(series: Series) -> Series:
+    """Of a long scan, only the slices of the head."""
+    survey = survey_slices(series.stack)
+    return series.select(head_slices(series.stack, read_volume(series.select(survey)))) if survey else series
+
+
 def read_head(series: Series) -> Volume:
-    """The series' pixels; of a long scan, only the slices of the head."""
-    if survey := survey_slices(series.stack):
-        series = series.select(head_slices(series.stack, read_volume(series.select(survey))))
-    return read_volume(series)
+    return read_volume(head_of(series))
 
 
 def _reconstruct(case: Case, renderer: Renderer, folder: Path, stage: Stages, degraded: list[str]) -> dict[str, Image]:

@@ -2,22 +2,79 @@
 
 import numpy as np
 
+from appliance.alignment.agreement import Agreement, check_pairs, check_symmetry, reconcile
+from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation
 from appliance.alignment.outcome import Alignment
+from appliance.alignment.paper import paper_frame
+from appliance.alignment.partial import align_partly
+from appliance.alignment.uncertainty import frame_uncertainty
 from appliance.errors import Refusal
 from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
-from appliance.landmarks.points import NAMES
-from appliance.landmarks.search import look_closely, sweep
-from appliance.landmarks.votes import fuse
+from appliance.landmarks.locate import is_sure, locate_around, locate_as_scanned, rough_frame, shown, strength
+from appliance.landmarks.points import NAMES, PARTNER, Landmarks, points_of, spoken
+from appliance.landmarks.search import every_slice
+from appliance.landmarks.symmetry import Midplane, SkullMirror
+from appliance.landmarks.votes import strongest
 from engines.base import Engine
 
+LEAST_LONE_CONFIDENCE = 0.8
+"""A landmark without its partner sets the pitch alone, and nothing checks it."""
 
-def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str) -> Alignment:
-    found = fuse(sweep(volume, engine, np.eye(3), cavity.centre))
-    if len(found) == 4:
-        found = fuse(look_closely(volume, engine, HeadFrame.from_points(np.array([found[n].point for n in NAMES]))))
-    if len(found) < 4 or min(mark.confidence for mark in found.values()) < 0.5:
-        raise Refusal("landmarks_not_found", "Not all four landmarks were found.")
-    frame = HeadFrame.from_points(np.array([found[n].point for n in NAMES]))
-    return Alignment("aligned", None, frame, found, cavity.centre)
+
+def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "refined") -> Alignment:
+    seen: Landmarks = {}
+    try:
+        check_both_halves(volume, cavity)
+        mirror = SkullMirror(volume, cavity.centre)
+        if method == "paper":
+            seen = shown(volume, strongest(every_slice(volume, engine, cavity.centre)))
+            return _as_the_paper(volume, cavity, seen, mirror)
+        seen = locate_as_scanned(volume, engine, cavity.centre)
+        if is_sure(seen):
+            return _align(volume, cavity, seen, mirror.fit_base(HeadFrame.from_points(points_of(seen))))
+        whole = mirror.search()
+        turned, axes = locate_around(volume, engine, cavity.centre, whole)
+        seen = max(seen, turned, key=strength)
+        lone = [mark for name, mark in seen.items() if PARTNER[name] not in seen]
+        if len(seen) >= len(NAMES) - 1 and all(mark.confidence >= LEAST_LONE_CONFIDENCE for mark in lone):
+            return _align(volume, cavity, seen, mirror.fit_base(rough_frame(seen, axes, whole)))
+        return align_partly(volume, cavity, seen, mirror, whole, axes)
+    except Refusal as refusal:
+        return Alignment.refused(refusal, seen, cavity.centre)
+
+
+def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) -> Alignment:
+    """From all four landmarks, or from three and the mirror image of the lost one's partner."""
+    points = np.array([seen[n].point if n in seen else midplane.mirror(seen[PARTNER[n]].point) for n in NAMES])
+    check_distances(points)
+    check_orientation(HeadFrame.from_points(points), cavity)
+    agreement = Agreement.measure(points, midplane)
+    frame = reconcile(points, midplane, agreement)
+    notes = [
+        f"The {spoken(name)} was not found. The frame comes from the other three landmarks and the skull's symmetry."
+        for name in NAMES
+        if name not in seen
+    ]
+    if agreement.globe_displacement:
+        notes.append(
+            f"One globe lies {agreement.eye_skew_mm:.0f} mm from the mirror image of the other, "
+            "so roll and yaw lean on the skull's symmetry."
+        )
+    uncertainty = frame_uncertainty(points, seen, volume.stack, agreement)
+    return Alignment("aligned", None, frame, seen, cavity.centre, uncertainty, notes=tuple(notes))
+
+
+def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror) -> Alignment:
+    """The paper has no checks, but a result marked aligned passes omline's whatever the method."""
+    frame, points = paper_frame(seen, cavity), points_of(seen)
+    rigid = HeadFrame.from_points(points)
+    midplane = mirror.fit_base(rigid)
+    agreement = Agreement.measure(points, midplane)
+    check_symmetry(midplane)
+    check_pairs(agreement)
+    scatter = frame_uncertainty(points, seen, volume.stack, agreement)
+    offsets = HeadFrame(frame.axes @ rigid.axes.T, rigid.origin).angles
+    widened = {k: round(float(np.hypot(v, getattr(offsets, k))), 2) for k, v in scatter.model_dump().items()}
+    return Alignment("aligned", None, frame, seen, cavity.centre, scatter.model_copy(update=widened))

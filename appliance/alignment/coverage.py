@@ -9,7 +9,7 @@ from appliance.geometry.stack import Stack
 from appliance.landmarks.cavity import Cavity
 from appliance.outbox.result import Coverage
 
-WIDE_CUT = 0.3
+WIDE_CUT = 0.25
 """An end slice that holds more than this share of the cavity's widest section cuts widely through it."""
 
 Side = Literal["top", "base", "front", "back", "left", "right"]

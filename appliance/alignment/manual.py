@@ -5,13 +5,48 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from appliance.alignment.anatomy import check_distances, check_orientation, vault_height
 from appliance.alignment.outcome import Alignment
+from appliance.errors import Refusal
+from appliance.geometry.arrays import Floats, unit
 from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
-from appliance.landmarks.points import NAMES, Landmark
+from appliance.landmarks.cavity import Cavity, find_cavity
+from appliance.landmarks.head_range import no_head
+from appliance.landmarks.points import NAMES, Landmark, points_of
+from appliance.landmarks.symmetry import SkullMirror
+
+MOST_CROSSED_DEG, MOST_TILT_DEG = 15.0, 6.0
+CANALS_TO_CAVITY_MM = (30.0, 80.0)
+"""The furthest that the middle of the cavity lies from the canals: to the side, and in all."""
 
 
 def manual_alignment(volume: Volume, points: Mapping[str, ArrayLike]) -> Alignment:
-    """`aligned`, or `refused` with the reason if the points cannot be a head's."""
+    """`aligned`, or `refused` with the reason if the points cannot be this head's."""
     marks = {name: Landmark(np.asarray(points[name], float), 1.0) for name in NAMES}
-    return Alignment("aligned", None, HeadFrame.from_points(np.array([marks[n].point for n in NAMES])), marks)
+    cavity = find_cavity(volume)
+    if cavity is None:
+        return Alignment.refused(no_head())
+    try:
+        return Alignment("aligned", None, _checked_frame(volume, cavity, points_of(marks)), marks, cavity.centre)
+    except Refusal as refusal:
+        return Alignment.refused(refusal, marks, cavity.centre)
+
+
+def _checked_frame(volume: Volume, cavity: Cavity, points: Floats) -> HeadFrame:
+    check_distances(points)
+    eyes, canals = points[::2] - points[1::2]
+    if unit(eyes) @ unit(canals) < np.cos(np.radians(MOST_CROSSED_DEG)):
+        raise Refusal("landmarks_disagree", "The line of the eyes crosses that of the canals. Check each point's side.")
+    frame = HeadFrame.from_points(points)
+    offset = frame.patient_to_head(cavity.centre)
+    if abs(offset[0]) > CANALS_TO_CAVITY_MM[0] or np.linalg.norm(offset) > CANALS_TO_CAVITY_MM[1]:
+        raise Refusal("landmarks_off_head", "The points do not lie on this head. Check that they are from this scan.")
+    if vault_height(frame, cavity) < 0 and frame.axes[2, 2] < 0:
+        raise Refusal("sides_swapped", "Left and right are swapped. Left is the patient's left.")
+    check_orientation(frame, cavity)
+    midplane = SkullMirror(volume, cavity.centre).fit_base(frame)
+    tilt = np.degrees(np.arccos(min(1.0, midplane.normal @ frame.axes[0])))
+    if midplane.match > 0.85 and tilt > MOST_TILT_DEG:
+        raise Refusal("landmarks_disagree", f"The points are tilted {tilt:.0f} degrees against the skull. Check each.")
+    return frame

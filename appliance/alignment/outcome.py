@@ -1,7 +1,9 @@
 """What the alignment step decided about one scan."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
+from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame
 from appliance.landmarks.points import Landmarks
@@ -22,6 +24,10 @@ class Alignment:
     uncertainty: AnglesDeg | None = None
     pitch_estimated: bool = False
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def refused(cls, refusal: Refusal, seen: Landmarks | None = None, centre: Floats | None = None) -> Self:
+        return cls("refused", Reason(code=refusal.code, message=refusal.message), None, seen or {}, centre)
 
     @property
     def angles(self) -> AnglesDeg | None:

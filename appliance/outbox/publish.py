@@ -20,7 +20,7 @@ SYNC_THREADS = 16
 
 def job_name(series: Series, revision: int = 1, salt: str = "") -> str:
     """A name without patient data, the same for the same instances."""
-    digest = hashlib.sha256(f"{series.fingerprint}/{salt}".encode()).hexdigest()[:16]
+    digest = hashlib.sha256(f"{series.key}/{series.fingerprint}/{salt}".encode()).hexdigest()[:16]
     return digest if revision == 1 else f"{digest}-r{revision}"
 
 

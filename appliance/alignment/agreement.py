@@ -1,0 +1,79 @@
+"""Holds the landmarks against each other and against the symmetry of the skull base."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from appliance.errors import Refusal
+from appliance.geometry.arrays import Floats, unit
+from appliance.geometry.frame import HeadFrame, axes_from
+from appliance.landmarks.symmetry import Midplane
+
+LEAST_MATCH = 0.7
+MOST_TILT_DEG = 3.0
+MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.0, 7.5, 4.5
+DISPLACED_GLOBE_MM = (2.5, 4.0)
+"""Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How far the four landmarks are from being mirror images in the midplane."""
+
+    eye_skew_mm: float
+    """How far one eye lies above or behind the other."""
+    canal_skew_mm: float
+    crossed_mm: float
+    """The eyes' skew against the line of the canals. A lopsided head skews both pairs alike, and this stays small."""
+    off_midline_mm: float
+    roll_deg: float
+    yaw_deg: float
+
+    @classmethod
+    def measure(cls, points: Floats, midplane: Midplane) -> "Agreement":
+        axes = HeadFrame.from_points(points).axes
+        eyes, canals = np.linalg.norm(np.cross(points[::2] - points[1::2], midplane.normal), axis=1)
+        off_midline = np.abs(midplane.offset((points[::2] + points[1::2]) / 2)).max()
+        yaw, roll = np.degrees(np.arcsin(axes[1:] @ midplane.normal))
+        crossed = np.linalg.norm(np.cross(points[0] - points[1], unit(points[2] - points[3])))
+        return cls(float(eyes), float(canals), float(crossed), float(off_midline), float(roll), float(yaw))
+
+    @property
+    def globe_displacement(self) -> float:
+        """From 0, for eyes that mirror each other, to 1."""
+        return float(np.interp(min(self.eye_skew_mm, self.crossed_mm), DISPLACED_GLOBE_MM, (0, 1)))
+
+
+def disagree(what: str) -> Refusal:
+    return Refusal(
+        "landmarks_disagree",
+        f"{what} The patient may have moved, or slices may be missing. "
+        "Read the original series, or place the landmarks by hand.",
+    )
+
+
+def check_symmetry(midplane: Midplane) -> None:
+    if midplane.match < LEAST_MATCH:
+        raise disagree("The two sides of the skull do not mirror each other.")
+
+
+def check_pairs(agreement: Agreement) -> None:
+    for excess, most, what in (
+        (agreement.eye_skew_mm, MOST_EYE_SKEW_MM, "The eyes are {:.0f} mm out of line with each other."),
+        (agreement.canal_skew_mm, MOST_CANAL_SKEW_MM, "The ear canals are {:.0f} mm out of line with each other."),
+        (agreement.off_midline_mm, MOST_OFF_MIDLINE_MM, "The landmarks lie {:.0f} mm off the middle of the head."),
+    ):
+        if excess > most:
+            raise disagree(what.format(excess))
+
+
+def reconcile(points: Floats, midplane: Midplane, agreement: Agreement) -> HeadFrame:
+    """The landmarks' frame, unless a displaced globe would tilt it."""
+    check_symmetry(midplane)
+    check_pairs(agreement)
+    frame, share = HeadFrame.from_points(points), agreement.globe_displacement
+    tilt = (1 - share) * np.hypot(agreement.roll_deg, agreement.yaw_deg)
+    if tilt > MOST_TILT_DEG:
+        raise disagree(f"The landmarks are tilted {tilt:.1f} degrees against the skull.")
+    left = unit((1 - share) * frame.axes[0] + share * midplane.normal)
+    return HeadFrame(axes_from(left, frame.axes[1]), frame.origin)

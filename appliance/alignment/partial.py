@@ -1,0 +1,61 @@
+"""Roll and yaw from the skull's symmetry, for a scan whose landmarks cannot give the pitch."""
+
+import numpy as np
+
+from appliance.alignment.agreement import check_symmetry
+from appliance.alignment.anatomy import check_dome, check_orientation
+from appliance.alignment.coverage import measure_coverage
+from appliance.alignment.outcome import Alignment
+from appliance.alignment.uncertainty import symmetry_uncertainty
+from appliance.errors import Refusal
+from appliance.geometry.arrays import Floats
+from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, axes_to_angles
+from appliance.geometry.volume import Volume
+from appliance.landmarks.cavity import Cavity
+from appliance.landmarks.locate import rough_frame
+from appliance.landmarks.points import CANALS, EYES, Landmarks, points_of
+from appliance.landmarks.symmetry import BASE_HEIGHT_MM, Midplane, SkullMirror
+from appliance.outbox.result import Reason
+
+WHAT_WAS_DONE = "Roll and yaw are corrected, but pitch is not. To correct it, place the landmarks by hand."
+
+
+def align_partly(
+    volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror, whole: Midplane, axes: Floats
+) -> Alignment:
+    """`whole` is the whole skull's midplane, and `axes` are those in which `seen` was found."""
+    if seen:
+        rough = rough_frame(seen, axes, whole)
+        check_orientation(rough, cavity)
+    else:
+        rough = _without_landmarks(volume, cavity, whole)
+    midplane = mirror.fit_base(rough)
+    check_symmetry(midplane)
+    _, roll, yaw = axes_to_angles(axes_from(midplane.normal, rough.axes[1]))
+    origin = rough.origin if len(points_of(seen, CANALS)) else cavity.centre
+    frame = HeadFrame(angles_to_axes(0, roll, yaw), origin - midplane.offset(origin) * midplane.normal)
+    return Alignment("partial", _reason(seen), frame, seen, cavity.centre, symmetry_uncertainty(has_base=bool(seen)))
+
+
+def _without_landmarks(volume: Volume, cavity: Cavity, whole: Midplane) -> HeadFrame:
+    """A frame through the lowest bone of a scan that starts above the eyes and ears."""
+    if not measure_coverage(volume.stack, cavity, 0).cut_off or whole.normal[0] < np.sqrt(0.5):
+        raise Refusal(
+            "landmarks_not_found",
+            "Neither the eyes nor the ear canals were found. Read the original series, or place the landmarks by hand.",
+        )
+    axes = axes_from(whole.normal, np.array([0.0, 1, 0]))
+    check_dome(cavity, axes[2])
+    lowest = ((cavity.points - cavity.centre) @ axes[2]).min()
+    centre = cavity.centre - whole.offset(cavity.centre) * whole.normal
+    return HeadFrame(axes, centre + np.array([0, 100, lowest + BASE_HEIGHT_MM / 2]) @ axes)
+
+
+def _reason(seen: Landmarks) -> Reason:
+    if not len(points_of(seen, EYES)):
+        return Reason(code="eyes_not_found", message=f"The eyes are outside the scan, or hidden. {WHAT_WAS_DONE}")
+    if not len(points_of(seen, CANALS)):
+        return Reason(
+            code="canals_not_found", message=f"The ear canals are outside the scan, or hidden. {WHAT_WAS_DONE}"
+        )
+    return Reason(code="too_few_landmarks", message=f"Too few landmarks are clear. {WHAT_WAS_DONE}")

@@ -1,0 +1,42 @@
+"""One standard deviation for each angle. The constants are fitted to stress cases of training heads."""
+
+import numpy as np
+
+from appliance.alignment.agreement import Agreement
+from appliance.geometry.arrays import Floats
+from appliance.geometry.stack import Stack
+from appliance.landmarks.points import NAMES, PARTNER, Landmarks
+from appliance.outbox.result import AnglesDeg
+
+FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_DOUBT_MM = 0.3, 0.06, 0.6, 3.0
+SYMMETRY_DEG, VAULT_SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 2.0, 0.3
+
+
+def frame_uncertainty(points: Floats, seen: Landmarks, stack: Stack, agreement: Agreement) -> AnglesDeg:
+    """Carries each landmark's scatter through the frame's levers. A mirrored landmark repeats its partner's error."""
+    slice_mm = max(stack.step_mm, stack.thickness_mm)
+    variances = []
+    for name in NAMES:
+        mark = seen.get(name) or seen[PARTNER[name]]
+        terms = (
+            FLOOR_MM,
+            PER_SLICE_MM * slice_mm,
+            PER_SPREAD_MM * mark.spread_mm,
+            PER_DOUBT_MM * (1 - mark.confidence),
+        )
+        variances.append(np.sum(np.square(terms)) * (1 if name in seen else 3))
+    scatter = np.sqrt(np.sum(variances))
+    length = np.linalg.norm(points[2:].sum(axis=0) - points[:2].sum(axis=0))
+    width = np.linalg.norm(points[::2].sum(axis=0) - points[1::2].sum(axis=0))
+    across = np.degrees(scatter / width)
+    borrowed = SYMMETRY_DEG * (1 if len(seen) < len(NAMES) else agreement.globe_displacement)
+    return AnglesDeg(
+        pitch=round(float(np.degrees(scatter / length)), 2),
+        roll=round(float(np.linalg.norm([across, borrowed, DISAGREEMENT_SHARE * agreement.roll_deg])), 2),
+        yaw=round(float(np.linalg.norm([across, borrowed, DISAGREEMENT_SHARE * agreement.yaw_deg])), 2),
+    )
+
+
+def symmetry_uncertainty(*, has_base: bool) -> AnglesDeg:
+    degrees = 1.5 * SYMMETRY_DEG if has_base else VAULT_SYMMETRY_DEG
+    return AnglesDeg(pitch=None, roll=round(degrees, 2), yaw=round(degrees, 2))

@@ -1,0 +1,88 @@
+"""Finds the landmarks however the head lies, and keeps only those that the scan really shows."""
+
+import numpy as np
+
+from appliance.geometry.arrays import Floats
+from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, degrees_between
+from appliance.geometry.grid import Grid
+from appliance.geometry.volume import Volume
+from appliance.landmarks.points import CANALS, EYES, NAMES, Landmarks, points_of
+from appliance.landmarks.search import look_closely, sweep
+from appliance.landmarks.symmetry import Midplane
+from appliance.landmarks.votes import fuse
+from engines.base import Engine
+
+LEAST_SEED, LEAST_CONFIDENCE, SURE = 0.2, 0.55, 0.8
+TURNS = ((0, 0, 0), (0, 180, 0), (0, 0, 180), (180, 0, 0), (-55, 0, 0), (55, 0, 0))
+"""Pitch, roll and yaw of the sweeps around the midplane: upright, three wrong headers, and far back or forward."""
+TURN_STEP_MM = 6.0
+MOST_CLOSE_LOOKS, SETTLED_DEG = 3, 1.0
+EYE_TO_CANAL_MM = 70.0
+GLOBE_CORE_MM, GLOBE_HU = 3.0, (-120.0, 250.0)
+"""The middle of a globe is fluid. Air there is a defaced scan or an empty orbit."""
+
+
+def locate_as_scanned(volume: Volume, engine: Engine, centre: Floats) -> Landmarks:
+    """The quick way, for a head within the poses that the detector knows. Empty unless it sees all four."""
+    seeds = shown(volume, fuse(sweep(volume, engine, np.eye(3), centre)), LEAST_SEED)
+    return _refine(volume, engine, seeds, np.eye(3)) if len(seeds) == len(NAMES) else {}
+
+
+def locate_around(volume: Volume, engine: Engine, centre: Floats, midplane: Midplane) -> tuple[Landmarks, Floats]:
+    """The landmarks of the best of several sweeps along the midplane, and that sweep's axes."""
+    left = midplane.normal
+    backwards = np.cross((0, 0, 1), left) if abs(left[2]) < np.sqrt(0.5) else np.array([0.0, 1, 0])
+    attempts = []
+    for turn in TURNS:
+        axes = angles_to_axes(*turn) @ axes_from(left, backwards)
+        seeds = shown(volume, fuse(sweep(volume, engine, axes, centre, TURN_STEP_MM)), LEAST_SEED)
+        attempts.append((seeds, axes))
+        if is_sure(seeds):
+            break
+    seeds, axes = max(attempts, key=lambda attempt: strength(attempt[0]))
+    return _refine(volume, engine, seeds, axes, midplane), axes
+
+
+def is_sure(landmarks: Landmarks) -> bool:
+    return len(landmarks) == len(NAMES) and all(mark.confidence >= SURE for mark in landmarks.values())
+
+
+def strength(landmarks: Landmarks) -> float:
+    return sum(mark.confidence**2 for mark in landmarks.values())
+
+
+def rough_frame(landmarks: Landmarks, axes: Floats, midplane: Midplane | None) -> HeadFrame:
+    """The frame of one or more landmarks. `axes` and the midplane supply what they leave open."""
+    if midplane is None or len(landmarks) == len(NAMES):
+        return HeadFrame.from_points(points_of(landmarks))
+    eyes, canals = (points_of(landmarks, pair) for pair in (EYES, CANALS))
+    if len(eyes) and len(canals):
+        axes = axes_from(axes[0], canals.mean(axis=0) - eyes.mean(axis=0))
+    origin = canals.mean(axis=0) if len(canals) else eyes.mean(axis=0) + EYE_TO_CANAL_MM * axes[1]
+    return HeadFrame(axes, origin - midplane.offset(origin) * midplane.normal)
+
+
+def _refine(volume: Volume, engine: Engine, found: Landmarks, axes: Floats, plane: Midplane | None = None) -> Landmarks:
+    """Looks again in the frame that the last look gave, so that the answer does not depend on how the head lay."""
+    for _ in range(MOST_CLOSE_LOOKS):
+        if not found:
+            break
+        frame, before = rough_frame(found, axes, plane), found.keys()
+        found = shown(volume, fuse(look_closely(volume, engine, frame)))
+        if plane is None and len(found) < len(NAMES):
+            return {}
+        if found.keys() == before and degrees_between(frame.axes, rough_frame(found, axes, plane).axes) < SETTLED_DEG:
+            break
+    return found
+
+
+def shown(volume: Volume, found: Landmarks, least: float = LEAST_CONFIDENCE) -> Landmarks:
+    """The detector also guesses at landmarks just outside the scan. Those are dropped."""
+    return {n: mark for n, mark in found.items() if mark.confidence >= least and _in_scan(volume, n, mark.point)}
+
+
+def _in_scan(volume: Volume, name: str, point: Floats) -> bool:
+    hu = volume.sample(Grid.around(point, np.eye(3), GLOBE_CORE_MM, 3))
+    if np.isnan(hu[1, 1, 1]):
+        return False
+    return name not in EYES or bool(GLOBE_HU[0] < np.nanmedian(hu) < GLOBE_HU[1])

@@ -1,0 +1,1 @@
+"""Measures how well omline aligns labelled heads."""
