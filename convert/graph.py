@@ -18,17 +18,18 @@ from engines.model import CARD_KEY, INPUT, OUTPUT
 BINS = 16
 """YOLOv8 gives each side of a box as a distribution over this many distances from the anchor."""
 OLDEST_OPSET = 13
+HALF_INPUT = "omline/planes"
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
-def rebuild(source: onnx.ModelProto, card: ModelCard, *, half: bool) -> onnx.ModelProto:
-    """The input and output are FP32 whatever the convolutions are."""
-    opset = next(entry.version for entry in source.opset_import if entry.domain in ("", "ai.onnx"))
+def rebuild(source: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
+    """The input and the output are FP32."""
+    opset = max((entry.version for entry in source.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if opset < OLDEST_OPSET:
-        return rebuild(onnx.version_converter.convert_version(source, OLDEST_OPSET), card, half=half)
+        return rebuild(onnx.version_converter.convert_version(source, OLDEST_OPSET), card)
     sides, scores = _last_convolutions(source.graph, len(card.classes))
-    trunk, weights = _trunk(source.graph, {*sides, *scores}, np.float16 if half else np.float32)
-    entry = helper.make_node("Cast", [INPUT], ["omline/planes"], to=TensorProto.FLOAT16 if half else TensorProto.FLOAT)
+    trunk, weights = _trunk(source.graph, {*sides, *scores})
+    entry = helper.make_node("Cast", [INPUT], [HALF_INPUT], to=TensorProto.FLOAT16)
     decoder = _Decoder(sides, scores, card)
     graph = helper.make_graph(
         [entry, *trunk, *decoder.nodes],
@@ -40,6 +41,14 @@ def rebuild(source: onnx.ModelProto, card: ModelCard, *, half: bool) -> onnx.Mod
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)], producer_name="omline")
     helper.set_model_props(model, {CARD_KEY: card.model_dump_json()})
     return model
+
+
+def require_half(model: onnx.ModelProto) -> None:
+    """TensorRT has no FP16 switch: it builds the types that it infers, so this infers them too."""
+    graph = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    if {types.get(node.output[0]) for node in graph.node if node.op_type == "Conv"} != {TensorProto.FLOAT16}:
+        raise ModelError("some of its convolutions could not be cast to FP16")
 
 
 def _last_convolutions(graph: onnx.GraphProto, classes: int) -> tuple[list[str], list[str]]:
@@ -57,15 +66,13 @@ def _last_convolutions(graph: onnx.GraphProto, classes: int) -> tuple[list[str],
     return sides, scores
 
 
-def _trunk(
-    graph: onnx.GraphProto, outputs: set[str], dtype: type[np.floating[Any]]
-) -> tuple[list[onnx.NodeProto], list[TensorProto]]:
-    """The nodes and weights that `outputs` depend on, with all their arithmetic in `dtype`."""
+def _trunk(graph: onnx.GraphProto, outputs: set[str]) -> tuple[list[onnx.NodeProto], list[TensorProto]]:
+    """The nodes and weights that `outputs` depend on, with all their arithmetic in FP16."""
     needed, nodes = set(outputs), list[onnx.NodeProto]()
     for node in reversed(graph.node):
-        if needed.intersection(node.output):
+        if needed.intersection(node.output) and HALF_INPUT not in node.output:  # a converted model has that cast
             needed.update(node.input)
-            inputs = ["omline/planes" if name == graph.input[0].name else name for name in node.input]
+            inputs = [HALF_INPUT if name == graph.input[0].name else name for name in node.input]
             copy = helper.make_node(node.op_type, inputs, node.output, node.name)
             copy.attribute.extend(node.attribute)
             if copy.op_type == "Cast" and helper.get_node_attr_value(copy, "to") in FLOATS:
@@ -76,17 +83,15 @@ def _trunk(
     for node in nodes:  # exporters share equal weights through Identity
         if node.op_type == "Identity" and node.output[0] in learned:
             learned.add(node.input[0])
-    weights = [
-        _cast(item, dtype) if item.name in learned else item for item in graph.initializer if item.name in needed
-    ]
+    weights = [_cast(item) if item.name in learned else item for item in graph.initializer if item.name in needed]
     return nodes[::-1], weights
 
 
-def _cast(tensor: TensorProto, dtype: type[np.floating[Any]]) -> TensorProto:
+def _cast(tensor: TensorProto) -> TensorProto:
     values = numpy_helper.to_array(tensor)
-    if not np.abs(values).max() <= np.finfo(dtype).max:
+    if not np.abs(values).max() <= np.finfo(np.float16).max:
         raise ModelError(f"its weights {tensor.name} are not finite in FP16; the training probably diverged")
-    return numpy_helper.from_array(values.astype(dtype), tensor.name)
+    return numpy_helper.from_array(values.astype(np.float16), tensor.name)
 
 
 class _Decoder:

@@ -24,6 +24,8 @@ class Engine(ABC):
         self.model = model
         self.note: str | None = None
         """Why this is not the GPU, if that was wanted."""
+        self.degraded = False
+        """The GPU libraries are installed, yet the GPU failed; `note` says how."""
         self.description = self.name
         """The runtime, the device and the arithmetic, once open."""
         self._is_open = False

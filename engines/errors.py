@@ -7,3 +7,11 @@ class ModelError(Exception):
 
 class EngineError(Exception):
     """An engine could not start or could not run. It never stands for "no landmarks found"."""
+
+
+class NotInstalled(EngineError):
+    """The GPU libraries are absent, which is the normal state of a CPU-only install."""
+
+
+class NoGpu(EngineError):
+    """The GPU libraries are installed, but there is no driver or no card."""

@@ -3,9 +3,11 @@
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
-import onnx
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from engines.card import ModelCard, parse_card
 from engines.errors import ModelError
@@ -15,6 +17,8 @@ SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
 """The same network as a state dict, with its batch norms still apart, for fine-tuning."""
 CARD_KEY = "omline.card"
 INPUT, OUTPUT = "images", "boxes"
+GRAPH_FIELD, METADATA_FIELD = 7, 14
+"""Field numbers of ONNX's ModelProto."""
 MAX_MODEL_BYTES = 1 << 30
 """Four times YOLOv8x in FP32."""
 
@@ -27,6 +31,10 @@ class Model:
     """The file as it was read, so that what runs is what `digest` names, even if the file is replaced."""
     digest: str
 
+    @classmethod
+    def of_bytes(cls, path: Path, card: ModelCard, data: bytes) -> Self:
+        return cls(path, card, data, hashlib.sha256(data).hexdigest())
+
     @property
     def identity(self) -> str:
         return f"{self.path.stem}@{self.digest[:12]}"
@@ -35,10 +43,10 @@ class Model:
 def load_model(path: Path | None = None) -> Model:
     path = path or SHIPPED_MODEL
     data = read_model_file(path)
-    card = metadata(parse_onnx(data, path)).get(CARD_KEY)
+    card = read_metadata(data, path).get(CARD_KEY)
     if card is None:
         raise ModelError(f"{path} has no model card; `omline convert {path}` makes a model that has one")
-    return Model(path, parse_card(card, path), data, hashlib.sha256(data).hexdigest())
+    return Model.of_bytes(path, parse_card(card, path), data)
 
 
 def read_model_file(path: Path) -> bytes:
@@ -52,7 +60,8 @@ def read_model_file(path: Path) -> bytes:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from None
 
 
-def parse_onnx(data: bytes, path: Path) -> onnx.ModelProto:
+def read_metadata(data: bytes, path: Path) -> dict[str, str]:
+    """Of an ONNX file, read as bare protobuf: importing `onnx` would add half a second to every start."""
     if is_checkpoint(data):
         raise ModelError(f"{path} is a PyTorch checkpoint; `omline convert {path}` makes a model of it")
     if _is_tensorrt_engine(data):
@@ -61,16 +70,18 @@ def parse_onnx(data: bytes, path: Path) -> onnx.ModelProto:
             "give `omline convert` the .pt or .onnx file that it was made from"
         )
     try:
-        graph = onnx.load_from_string(data)
-    except DecodeError:
-        graph = onnx.ModelProto()
-    if not graph.graph.node:
-        raise ModelError(f"{path} is not an ONNX model, or is cut short")
-    return graph
+        fields = _fields(data)
+        if any(number == GRAPH_FIELD for number, _ in fields):
+            entries = (dict(_fields(entry)) for number, entry in fields if number == METADATA_FIELD)
+            return {entry.get(1, b"").decode(): entry.get(2, b"").decode() for entry in entries}
+    except (DecodeError, UnicodeDecodeError):
+        pass
+    raise ModelError(f"{path} is not an ONNX model, or is cut short")
 
 
-def metadata(graph: onnx.ModelProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in graph.metadata_props}
+def _fields(message: bytes) -> list[tuple[int, bytes]]:
+    found = UnknownFieldSet(Empty.FromString(message))
+    return [(item.field_number, item.data) for item in found if isinstance(item.data, bytes)]
 
 
 def is_checkpoint(data: bytes) -> bool:
@@ -80,4 +91,4 @@ def is_checkpoint(data: bytes) -> bool:
 
 def _is_tensorrt_engine(data: bytes) -> bool:
     """Bare, or behind the length-prefixed JSON header that ultralytics writes."""
-    return data.startswith((b"ftrt", b"ptrt")) or data[2:6] == b'\0\0{"'
+    return data[1:4] == b"trt" or data[2:6] == b'\0\0{"'
