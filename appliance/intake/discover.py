@@ -1,7 +1,6 @@
 """Finds every series under some paths."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,38 +21,46 @@ class Found:
 
 
 def find_series(
-    paths: Iterable[Path], *, leave_out: Iterable[Path] = (), on_file: Callable[[], object] = lambda: None
+    paths: Iterable[Path],
+    *,
+    leave_out: Iterable[Path] = (),
+    read_all: Callable[[Sequence[Path]], Iterable[Contents]] | None = None,
 ) -> Found:
-    """A path is a folder, a file, a zip, or a DICOMDIR, which stands for its folder. Links are followed, once each."""
+    """A path is a folder, a file, a zip, or a DICOMDIR, which stands for its folder.
+
+    `read_all` may spread `read_or_skip` over processes, or show progress.
+    """
     contents = Contents()
-    seen = {_identity(path.stat()) for path in leave_out if path.exists()}
-
-    def unreadable(path: Path, error: OSError) -> None:
-        contents.skips.append(Skip(Location(path), Reason(code="unreadable", message=f"{error.strerror}.")))
-
-    roots = [path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path for path in paths]
-    for path in _files(roots, seen, unreadable):
-        try:
-            contents.add(read_file(path))
-        except OSError as error:
-            unreadable(path, error)
-        on_file()
+    files = _list_files(paths, leave_out, contents)
+    for each in read_all(files) if read_all else map(read_or_skip, files):
+        contents.add(each)
     return Found(group(contents.images), contents.skips, contents.listed)
 
 
-def _files(roots: list[Path], seen: set[object], on_error: Callable[[Path, OSError], None]) -> Iterator[Path]:
-    pending = roots[::-1]
+def read_or_skip(path: Path) -> Contents:
+    try:
+        return read_file(path)
+    except OSError as error:
+        return _unreadable(path, error)
+
+
+def _list_files(paths: Iterable[Path], leave_out: Iterable[Path], contents: Contents) -> list[Path]:
+    """Links are followed, and each folder is entered once."""
+    roots = [path.parent if path.name.upper() == "DICOMDIR" else path for path in paths]
+    seen = {folder.resolve() for folder in leave_out} - {root.resolve() for root in roots}
+    pending, files = roots[::-1], []
     while pending:
         path = pending.pop()
         try:
             if not path.is_dir():
-                yield path
-            elif (identity := _identity(path.stat())) not in seen:
-                seen.add(identity)
+                files.append(path)
+            elif (folder := path.resolve()) not in seen:
+                seen.add(folder)
                 pending += sorted(path.iterdir(), reverse=True)
         except OSError as error:
-            on_error(path, error)
+            contents.add(_unreadable(path, error))
+    return files
 
 
-def _identity(status: os.stat_result) -> object:
-    return status.st_dev, status.st_ino
+def _unreadable(path: Path, error: OSError) -> Contents:
+    return Contents(skips=[Skip(Location(path), Reason(code="unreadable", message=f"{error.strerror}."))])

@@ -86,7 +86,7 @@ def _describe(elements: Elements, location: Location, instance: Instance) -> Ima
     text, integer = elements.text, elements.integer
     series_uid = text("SeriesInstanceUID")
     series = series_uid or (text("SeriesNumber"), text("SeriesDescription"), text("FrameOfReferenceUID"))
-    study_key = _key(text("PatientID"), text("PatientName").rstrip("^"), text("StudyInstanceUID"))
+    patient_key = _key(text("PatientID"), text("PatientName").rstrip("^"))
     moment = text("AcquisitionDateTime")[:14]
     if time := text("AcquisitionTime").replace(":", "")[:6]:
         moment = text("AcquisitionDate") + time
@@ -94,8 +94,8 @@ def _describe(elements: Elements, location: Location, instance: Instance) -> Ima
     return Image(
         location=location,
         instance=instance,
-        study_key=study_key,
-        series_key=_key(study_key, series),
+        patient_key=patient_key,
+        series_key=_key(patient_key, text("StudyInstanceUID"), series),
         series_uid=series_uid,
         frame_of_reference=text("FrameOfReferenceUID"),
         image_type=(text("FrameType") or text("ImageType")).upper(),

@@ -56,8 +56,8 @@ class Image(NamedTuple):
 
     location: Location
     instance: Instance
-    study_key: str
-    """A digest of the patient and the study."""
+    patient_key: str
+    """A digest of the patient's ID and name."""
     series_key: str
     """Tells apart patients and studies that share a series UID."""
     series_uid: str
@@ -84,6 +84,11 @@ class Image(NamedTuple):
     fault: Reason | None = None
     """Why this CT slice cannot be used. An image with neither reason has a plane and an encoding."""
     whole: bool = True
+
+    @property
+    def identity(self) -> str:
+        """Equal for a resend of the same file, under any name."""
+        return repr((self.instance, self.plane, self.rescale, self.encoding and self.encoding.sample, self.whole))
 
 
 class Skip(NamedTuple):

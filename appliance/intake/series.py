@@ -129,7 +129,7 @@ class Series:
         slices = [
             copy for image in self.arrangement.slices for copy in (image, *self.arrangement.copies.get(image, ()))
         ]
-        return _digest((self.fingerprint, image.rescale, image.encoding and image.encoding.sample) for image in slices)
+        return _digest((self.key, image.identity) for image in slices)
 
     @property
     def acquisition_key(self) -> str | None:
@@ -137,7 +137,7 @@ class Series:
         image = self.typical_image
         began = min((each.acquired for each in self.arrangement.slices if each.acquired), default=None)
         return (
-            _digest([(image.study_key, image.frame_of_reference, began)])
+            _digest([(image.patient_key, image.frame_of_reference, began)])
             if began and image.frame_of_reference
             else None
         )

@@ -1,0 +1,1 @@
+"""`omline align`: every series under some paths, once, into one folder."""
