@@ -24,9 +24,10 @@ def derived_series(case: Case, header: Dataset, kind: str, subject: str) -> Elem
         BodyPartExamined="HEAD",
         SeriesNumber=FIRST_SERIES_NUMBER + 10 * source_number + SERIES_SLOTS[kind],
         SeriesDescription=series_description(case, header, subject),
-        Manufacturer=PRODUCT,
+        # Readers such as dcm2niix want the scanner's maker, which also gives the kernel's name its meaning.
+        Manufacturer=inherit.legal(header, "Manufacturer") or PRODUCT,
         ManufacturerModelName=PRODUCT,
-        SoftwareVersions=__version__,
+        SoftwareVersions=f"{PRODUCT} {__version__}",
     )
     if warnings := comments(case):
         elements |= encode(ImageComments=warnings)

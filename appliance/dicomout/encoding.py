@@ -3,16 +3,18 @@
 import hashlib
 import struct
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydicom.datadict import dictionary_VR
-from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.datadict import dictionary_VR, keyword_dict
+from pydicom.dataelem import DataElement
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
-from pydicom.tag import BaseTag, ItemTag, Tag
+from pydicom.tag import ItemTag
 from pydicom.uid import ExplicitVRLittleEndian
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 from appliance import __version__
 
@@ -20,31 +22,41 @@ Elements = dict[int, bytes]
 """Whole elements in explicit VR little endian, by tag. Merge them with `|`."""
 
 PREAMBLE = bytes(128) + b"DICM"
-IMPLEMENTATION_UID = "2.25.95712286478319735640298411702637188131"
-AMBIGUOUS_VRS = {"US or SS": "SS"}
-"""omline's CT pixels are signed."""
+IMPLEMENTATION_UID = "2.25.41917206162399659258654680238906492100"
+MOST_SHORT_LENGTH = 0xFFFE
 
 
 def encode(**values: object) -> Elements:
     """By DICOM keyword. Bytes are written as they are, which keeps a source's text exact; None is an empty value."""
-    return {int(tag := Tag(keyword)): encode_element(tag, value) for keyword, value in values.items()}
+    return {(tag := keyword_dict[keyword]): encode_element(tag, value) for keyword, value in values.items()}
 
 
-def encode_element(tag: BaseTag, value: object) -> bytes:
-    vr = dictionary_VR(tag)
-    vr = AMBIGUOUS_VRS.get(vr, vr)
+def encode_element(tag: int, value: object) -> bytes:
+    vr = _vr(tag)
+    if isinstance(value, bytes):
+        padding = (b"\0" if vr == "UI" else b" ") * (len(value) % 2)
+        return _element_head(tag, vr, len(value) + len(padding)) + value + padding
     file = DicomBytesIO()
     file.is_little_endian, file.is_implicit_VR = True, False
-    if isinstance(value, bytes):
-        padded = value + (b"\0" if vr == "UI" else b" ") * (len(value) % 2)
-        write_data_element(file, RawDataElement(tag, vr, len(padded), padded, 0, False, True))
-    else:
-        write_data_element(file, DataElement(tag, vr, value))
+    write_data_element(file, DataElement(tag, vr, value))
     return file.getvalue()
 
 
+@cache
+def _vr(tag: int) -> str:
+    return dictionary_VR(tag).replace("US or SS", "SS")  # omline's CT pixels are signed
+
+
+def _element_head(tag: int, vr: str, length: int) -> bytes:
+    if length > MOST_SHORT_LENGTH and vr not in EXPLICIT_VR_LENGTH_32:
+        vr = "UN"  # PS3.5 6.2.2
+    return struct.pack(
+        "<HH2s2xI" if vr in EXPLICIT_VR_LENGTH_32 else "<HH2sH", *divmod(tag, 0x10000), vr.encode(), length
+    )
+
+
 def joined(elements: Elements) -> bytes:
-    return b"".join(elements[tag] for tag in sorted(elements))
+    return b"".join(map(elements.__getitem__, sorted(elements)))
 
 
 def item(elements: Elements) -> bytes:
@@ -84,9 +96,10 @@ def write_images(
         meta = joined(shared_meta | encode(MediaStorageSOPInstanceUID=uid))
         header = joined(shared | own | encode(SOPInstanceUID=uid, InstanceNumber=b"%d" % number))
         pad = bytes(pixels.nbytes % 2)
-        pixel_head = struct.pack(
-            "<HH2s2xI", 0x7FE0, 0x10, b"OB" if pixels.itemsize == 1 else b"OW", pixels.nbytes + len(pad)
+        pixel_head = _element_head(
+            keyword_dict["PixelData"], "OB" if pixels.itemsize == 1 else "OW", pixels.nbytes + len(pad)
         )
+        group_length = joined(encode(FileMetaInformationGroupLength=len(meta).to_bytes(4, "little")))
         with path.open("wb") as file:
-            file.write(PREAMBLE + joined(encode(FileMetaInformationGroupLength=len(meta))) + meta + header + pixel_head)
+            file.write(PREAMBLE + group_length + meta + header + pixel_head)
             file.writelines([np.ascontiguousarray(pixels).data, pad])

@@ -56,7 +56,7 @@ class _Writer:
         self._sources = source_items(series)
         self._shared = inherit.technique(self._header, series.uid) | _windows(self._header)
         self._shared |= encode(
-            ImageType=["DERIVED", "SECONDARY", "AXIAL", "MPR"],
+            ImageType=["DERIVED", "SECONDARY", "AXIAL"],
             DerivationCodeSequence=code("113072", "Multiplanar reformatting"),
             SamplesPerPixel=1,
             PhotometricInterpretation="MONOCHROME2",

@@ -8,16 +8,16 @@ from appliance.geometry.frame import HeadFrame
 from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
 
-SURVEY_STEP_MM = 2.5
+SURVEY_STEP_MM = 3.0
 TISSUE_HU = -700
 """Low enough for the rim of an ear in a thick slice, high enough to leave out foam and blankets."""
 REACH_MM = np.array([[-140, -180, -200], [140, 180, 200]])
 """The most that a head spans around the middle of its cranial cavity. The floor is well under an open mouth's chin."""
-JAW_MM = -110
-"""Below this level a body widens into shoulders, which do not count for the sides or the back."""
+NAPE_MM = -80
+"""Behind the cavity's middle and this far below it, the neck widens into shoulders, which do not size the box."""
 THIN_PARTS_MM = 35
 """How far an ear or the tip of a nose stands off the solid head."""
-EAR_MM = 12
+EAR_MM = 10
 """Always kept at the sides: where a scan ends at an ear, its tip is not joined to the head."""
 MARGIN_MM = 5
 LEAST_SOLID_SHARE = 0.3
@@ -41,13 +41,18 @@ def head_box(volume: Volume, frame: HeadFrame, centre: Floats) -> Floats:
     solid = head = _solid_body(tissue)
     for _ in range(round(THIN_PARTS_MM / SURVEY_STEP_MM)):
         head = _dilated(head) & tissue
-    levels = frame.patient_to_head(survey.origin)[2] + SURVEY_STEP_MM * np.arange(survey.size[2])
-    upper = (levels >= min(middle[2] + JAW_MM, bounds(solid)[1, 2] - MARGIN_MM))[:, None, None]
+    first = frame.patient_to_head(survey.origin) - middle
+    k, j, _ = np.ogrid[: survey.size[2], : survey.size[1], :1]
+    nape = (first[2] + SURVEY_STEP_MM * k < NAPE_MM) & (first[1] + SURVEY_STEP_MM * j > 0)
+    floor = bounds(head)[0, 2]
+    if (solid & ~nape).any():
+        solid, head = solid & ~nape, head & ~nape
 
-    box, above_jaw, skull = bounds(head), bounds(head & upper), bounds(solid & upper)
-    box[0, 0] = min(above_jaw[0, 0], skull[0, 0] - EAR_MM)
-    box[1, 0] = max(above_jaw[1, 0], skull[1, 0] + EAR_MM)
-    box[1, 1] = skull[1, 1]  # nothing thin stands off the back of a head but the table
+    box, skull = bounds(head), bounds(solid)
+    box[0, 2] = floor
+    box[:, 0] = min(box[0, 0], skull[0, 0] - EAR_MM), max(box[1, 0], skull[1, 0] + EAR_MM)
+    # What stands off the back and the top of a head is nearly always its holder.
+    box[1, 1:] = np.minimum(box[1, 1:], skull[1, 1:] + MARGIN_MM)
     return np.clip(box + np.array([[-MARGIN_MM], [MARGIN_MM]]), low, high)
 
 

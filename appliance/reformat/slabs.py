@@ -54,7 +54,7 @@ def slabs(head: Straightened, plane: Plane, slab_mm: float) -> Reformat:
 
 def _mean_of_scanned(planes: StoredHU, weights: SampledHU) -> SampledHU:
     """NaN where no plane was scanned. Air in place of a missing voxel would darken brain like an infarct."""
-    planes = np.ascontiguousarray(planes)
+    planes = planes.copy(order="K")  # gathers without transposing, which is slow for sagittal planes
     flat = planes.reshape(len(planes), -1)
     scanned = flat != UNSCANNED
     with np.errstate(invalid="ignore"):

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from appliance.geometry.arrays import UNSCANNED, Floats, StoredHU, to_stored
 from appliance.geometry.frame import HeadFrame, angles_to_axes
@@ -87,15 +88,32 @@ def straighten(volume: Volume, frame: HeadFrame, centre: Floats, interpolator: I
 def resample(volume: Volume, grid: Grid, interpolator: Interpolator) -> StoredHU:
     """`Volume.sample` in blocks, so that no float copy of the result exists."""
     columns, rows, planes = grid.size
-    hu = np.empty((planes, rows, columns), np.int16)
+    hu = np.full((planes, rows, columns), UNSCANNED, np.int16)
     # A wide kernel prepares its whole input on every call, so it gets cubes, each with only the voxels near it.
     wide = interpolator in ("cubic", "lanczos")
     edges = (BLOCK_EDGE,) * 3 if wide else (columns, rows, max(1, CHUNK_VOXELS // (columns * rows)))
     for i, j, k in itertools.product(*(range(0, size, edge) for size, edge in zip(grid.size, edges, strict=True))):
         target = hu[k : k + edges[2], j : j + edges[1], i : i + edges[0]]
-        block = replace(grid, origin=grid.index_to_patient((i, j, k)), size=target.shape[::-1])
-        target[...] = to_stored((_part_near(volume, block) if wide else volume).sample(block, interpolator))
+        reached = _rows_between_end_slices(volume.stack, _block(grid, (i, j, k), target))
+        if reached.size:
+            target = target[:, reached[0] : reached[-1] + 1]
+            block = _block(grid, (i, j + reached[0], k), target)
+            target[...] = to_stored((_part_near(volume, block) if wide else volume).sample(block, interpolator))
     return hu
+
+
+def _block(grid: Grid, first: tuple[int, int, int], voxels: StoredHU) -> Grid:
+    planes, rows, columns = voxels.shape
+    return replace(grid, origin=grid.index_to_patient(first), size=(columns, rows, planes))
+
+
+def _rows_between_end_slices(stack: Stack, block: Grid) -> NDArray[np.intp]:
+    """A nodding head leaves a third of its box beyond the ends of the scan, where ITK still spends time."""
+    across, down, up = block.axes @ stack.normal * block.spacing
+    spans = np.array([across * block.size[0], up * block.size[2]])
+    depths = block.origin @ stack.normal + down * np.arange(block.size[1])
+    first, last = stack.extended_origins[[0, -1]] @ stack.normal
+    return np.flatnonzero((depths + spans.clip(min=0).sum() >= first) & (depths + spans.clip(max=0).sum() <= last))
 
 
 def _part_near(volume: Volume, block: Grid) -> Volume:
