@@ -15,7 +15,7 @@ from engines.cache import write_whole
 from engines.card import ModelCard, parse_card
 from engines.cpu import CpuEngine, import_openvino, last_line
 from engines.errors import ModelError
-from engines.known_answer import disagreement, probe_planes
+from engines.known_answer import FIRING_SCORE, disagreement, probe_planes
 from engines.model import CARD_KEY, Model, is_checkpoint, read_metadata, read_model_file
 
 GRAPH_FAULTS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError)
@@ -36,7 +36,7 @@ def export_model(source: Path, out: Path, card: ModelCard | dict[str, Any] | Non
         onnx.checker.check_model(graph, full_check=True)
         require_half(graph)
         model = Model.of_bytes(out, card, graph.SerializeToString())
-        _require_same_answers(data, model)
+        _check_answers(data, model)
     except (ModelError, *GRAPH_FAULTS) as error:
         raise ModelError(f"cannot convert {source}: {last_line(error)}") from None
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ def _from_onnx(source: Path, data: bytes, stated: dict[str, Any]) -> tuple[bytes
     return data, card
 
 
-def _require_same_answers(source: bytes, model: Model) -> None:
+def _check_answers(source: bytes, model: Model) -> None:
     probe = probe_planes(model.card)
     with CpuEngine(model, precision="fp32") as engine:
         found = engine.detect(probe)
@@ -85,6 +85,18 @@ def _require_same_answers(source: bytes, model: Model) -> None:
         raise ModelError("its output is not YOLOv8's boxes and scores; export it without NMS")
     if fault := disagreement(found, expected):
         raise ModelError(f"the FP16 model does not answer as its source does: {fault}")
+    _require_sides(found[0], model.card)
+
+
+def _require_sides(answer: Tensor, card: ModelCard) -> None:
+    """The first probe plane is straight, so the patient's left is the right half of the picture."""
+    on_own_side = [
+        (answer[0, scores.argmax()] > card.input_size / 2) == name.startswith("left")
+        for name, scores in zip(card.classes, answer[4:], strict=True)
+        if scores.max() >= FIRING_SCORE
+    ]
+    if len(on_own_side) > 1 and not any(on_own_side):
+        raise ModelError("its left and right are swapped; `left` must mean the patient's left, not the picture's")
 
 
 def _run_source(source: bytes, planes: Tensor) -> Tensor:

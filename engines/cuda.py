@@ -15,7 +15,7 @@ def import_driver() -> Any:
     try:
         import pycuda.driver
     except ImportError as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "pycuda":
+        if isinstance(error, ModuleNotFoundError) and error.name in ("pycuda", "pycuda.driver"):
             raise NotInstalled("pycuda is not installed (it comes with the extra `rtx` or `gpu`)") from None
         raise NoGpu(f"pycuda does not load; is the NVIDIA driver installed? ({error})") from error
     return pycuda.driver
