@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
-import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -42,6 +41,7 @@ CREATE TABLE IF NOT EXISTS deliveries (
     unsent TEXT NOT NULL,
     not_before REAL NOT NULL,
     next_try REAL NOT NULL,
+    held INTEGER NOT NULL DEFAULT 0,
     begun INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,
     problem TEXT,
@@ -98,15 +98,22 @@ def summarize(state: Path) -> list[Backlog]:
     with _transaction(database) as db:
         if not db.execute("PRAGMA user_version").fetchone()[0]:
             return []
+        # The last row of each PACS wins: the latest trouble of a result that is still waiting, else of a failed one.
+        problems = dict(
+            db.execute(
+                """SELECT destination, problem FROM deliveries
+                   WHERE state IN ('waiting', 'failed') AND problem IS NOT NULL ORDER BY state, next_try"""
+            )
+        )
         rows = db.execute(
             """SELECT destination, sum(state = 'waiting'), sum(state = 'failed'), sum(state = 'sent'),
-                      min(iif(state = 'waiting', not_before, NULL)),
-                      (SELECT problem FROM deliveries
-                       WHERE state IN ('waiting', 'failed') AND destination = this.destination AND problem NOT NULL
-                       ORDER BY state = 'failed', next_try DESC LIMIT 1)
-               FROM deliveries AS this GROUP BY destination"""
+                      min(iif(state = 'waiting' AND NOT held, not_before, NULL))
+               FROM deliveries GROUP BY destination"""
         )
-        return [Backlog(*row) for row in rows]
+        return [
+            Backlog(name, waiting, failed, sent, oldest_due, problems.get(name))
+            for name, waiting, failed, sent, oldest_due in rows
+        ]
 
 
 class DeliveryQueue:
@@ -142,13 +149,26 @@ class DeliveryQueue:
                 [(job, name, spool, json.dumps(images), not_before, not_before) for name, images in wanted.items()],
             )
 
+    def hold(self, job: str) -> None:
+        """Keeps back a result that may be about to be superseded, until it is released or withdrawn."""
+        with _transaction(self._database) as db:
+            db.execute("UPDATE deliveries SET held = 1 WHERE job = ? AND NOT begun AND NOT held", (job,))
+
+    def release(self, job: str) -> None:
+        with _transaction(self._database) as db:
+            db.execute("UPDATE deliveries SET held = 0 WHERE job = ? AND held", (job,))
+
     def withdraw(self, job: str) -> None:
-        """Drops a superseded result, except for a PACS that has begun to get it: half a series is worse than an old one."""
+        """Drops a superseded result. A PACS that has begun to get it gets the rest: half a series is worse."""
         self._end("DELETE FROM deliveries WHERE job = ? AND NOT begun", job)
 
     def undelivered(self, job: str) -> bool:
-        with _transaction(self._database) as db:
-            return bool(db.execute("SELECT 1 FROM deliveries WHERE job = ? AND state != 'sent'", (job,)).fetchall())
+        """Some PACS should have this result and does not."""
+        return bool(self._states(job) - {"sent"})
+
+    def delivered(self, job: str) -> bool:
+        """It was queued for at least one PACS, and all of them took it."""
+        return self._states(job) == {"sent"}
 
     def resend(self, job: str) -> bool:
         """Queues again what a PACS rejected of this job, and tells whether there was any."""
@@ -175,14 +195,16 @@ class DeliveryQueue:
         with _transaction(self._database) as db:
             row = db.execute(
                 """SELECT id, job, spool, unsent, failures FROM deliveries
-                   WHERE state = 'waiting' AND destination = ? AND next_try <= ? ORDER BY id LIMIT 1""",
+                   WHERE state = 'waiting' AND destination = ? AND next_try <= ? AND NOT held
+                   ORDER BY next_try, id LIMIT 1""",
                 (destination, now),
             ).fetchone()
         return row and Delivery(row[0], row[1], self._folder / row[2], tuple(json.loads(row[3])), row[4])
 
     def begin(self, delivery: Delivery) -> bool:
-        """From here on the delivery cannot be withdrawn. False if it already has been."""
-        return self._update(delivery, "begun = 1")
+        """From here on the delivery cannot be held or withdrawn. False if it just has been."""
+        with _transaction(self._database) as db:
+            return db.execute("UPDATE deliveries SET begun = 1 WHERE id = ? AND NOT held", (delivery.id,)).rowcount > 0
 
     def record_progress(self, delivery: Delivery, unsent: Sequence[str]) -> None:
         self._update(delivery, "unsent = ?", json.dumps(unsent))
@@ -209,9 +231,13 @@ class DeliveryQueue:
                     old.add(path.name)
         self._remove_unneeded(old)
 
-    def _update(self, delivery: Delivery, assignments: str, *values: object) -> bool:
+    def _states(self, job: str) -> set[str]:
         with _transaction(self._database) as db:
-            return db.execute(f"UPDATE deliveries SET {assignments} WHERE id = ?", (*values, delivery.id)).rowcount > 0
+            return {state for (state,) in db.execute("SELECT state FROM deliveries WHERE job = ?", (job,))}
+
+    def _update(self, delivery: Delivery, assignments: str, *values: object) -> None:
+        with _transaction(self._database) as db:
+            db.execute(f"UPDATE deliveries SET {assignments} WHERE id = ?", (*values, delivery.id))
 
     def _end(self, statement: str, value: object) -> None:
         with _transaction(self._database) as db:

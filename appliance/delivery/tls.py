@@ -34,7 +34,7 @@ def _load_identity(context: ssl.SSLContext, settings: ClientTls | ServerTls) -> 
 
 
 class _LateHandshake(ssl.SSLContext):
-    """pynetdicom shakes hands in its one accepting thread, where a single silent connection would shut out all others."""
+    """pynetdicom shakes hands in its one accepting thread, where a silent connection would shut out all others."""
 
     def wrap_socket(self, sock: socket.socket, *_: Any, **__: Any) -> ssl.SSLSocket:  # type: ignore[override]
         return super().wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
