@@ -1,10 +1,9 @@
-"""A folder of labelled heads, and its split by patient. docs/training.md describes the layout."""
+"""A folder of labelled heads. docs/training.md describes the layout."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,14 +12,18 @@ from pydantic import TypeAdapter, ValidationError
 
 from appliance.errors import UsageError
 from appliance.geometry.arrays import Floats
+from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.landmarks.labels import Label, Split
+from appliance.landmarks.markups import read_markups
 from appliance.landmarks.points import NAMES
-from convert.scans import find_scan, open_scan
+from convert.scans import find_scan, open_scan, scan_names
 
 INDEX = "heads.json"
 MARKUPS_SUFFIX = ".mrk.json"
-VALIDATION_SHARE = 1 / 6
+OUTSIDE_MM = 5.0
+"""How far past the edge of the scan a landmark can still be placed."""
+EYE_ABOVE_HU = -500
 
 Parsed = TypeVar("Parsed")
 
@@ -45,8 +48,11 @@ class LabelledHead:
         return np.array([self.points.get(name, np.full(3, np.nan)) for name in NAMES])
 
 
-def load_heads(folder: Path) -> list[LabelledHead]:
-    """Every labelled head in `folder` and `folder/heads`, by name, with the split that its label states."""
+def load_heads(folder: Path, *, unlabelled: bool = False) -> list[LabelledHead]:
+    """Every labelled head in `folder` and `folder/heads`, by name, with the split that its label states.
+
+    `unlabelled` adds the other scans there, with no points.
+    """
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder of labelled heads")
     labels = read_json(folder / INDEX, dict[str, Label]) if (folder / INDEX).exists() else {}
@@ -59,35 +65,36 @@ def load_heads(folder: Path) -> list[LabelledHead]:
             raise UsageError(f"{path.stem} is labelled twice; remove {path} or its other label")
         elif _is_label(path):
             labels[path.stem] = read_json(path, Label)
+    if unlabelled:
+        blank = Label(landmarks=dict.fromkeys(NAMES))
+        labels = {name: blank for name in scan_names(places) if name not in markups} | labels
     names = sorted(labels.keys() | markups.keys())
+    if not names and unlabelled:
+        raise UsageError(f"no scans in {folder}: expected NAME.nii.gz, or DICOM in NAME/ or NAME.zip, for each")
     if not names:
         raise UsageError(f"no labels in {folder}: expected {INDEX}, or NAME.json or NAME{MARKUPS_SUFFIX} by each scan")
     return [_head(name, labels.get(name, Label()), markups.get(name), places) for name in names]
 
 
-def hold_out(heads: Sequence[LabelledHead]) -> tuple[list[LabelledHead], list[LabelledHead]]:
-    """The heads to train on, and those to validate on. No patient is in both, and none with a `test` head in either.
-
-    Unless some are marked `validation`, a hash of the patient decides, so that adding heads moves nobody across.
-    """
-    tested = {head.patient for head in heads if head.split == "test"}
-    usable = [head for head in heads if head.patient not in tested]
-    held = {head.patient for head in usable if head.split == "validation"}
-    if not held:
-        patients = sorted({head.patient for head in usable if head.is_complete}, key=_lot)
-        held = set([patient for patient in patients if _lot(patient) < VALIDATION_SHARE][: len(patients) - 1])
-        held = held or set(patients[:1] if len(patients) > 1 else ())
-    return [head for head in usable if head.patient not in held], [head for head in usable if head.patient in held]
-
-
-def join_patients(heads: Sequence[LabelledHead], groups: Iterable[Sequence[str]]) -> list[LabelledHead]:
-    """Makes one patient of each group of head names, for a data set that cannot be edited."""
-    for group in groups:
-        if unknown := set(group) - {head.name for head in heads}:
-            raise UsageError(f"no labelled head is named {', '.join(sorted(unknown))}")
-        patients = {head.patient for head in heads if head.name in group}
-        heads = [replace(head, patient=min(patients)) if head.patient in patients else head for head in heads]
-    return list(heads)
+def check_labels(head: LabelledHead, volume: Volume) -> None:
+    """Refuses the slips that would teach a detector wrong places or sides."""
+    stack = volume.stack
+    for name, point in head.points.items():
+        nearest = stack.patient_to_index(point).clip(-0.5, np.array([stack.columns, stack.rows, len(stack)]) - 0.5)
+        if np.linalg.norm(stack.index_to_patient(nearest) - point) > OUTSIDE_MM:
+            raise UsageError(
+                f"{head.name}: {name} lies outside the scan; give LPS millimetres, or null if it is absent"
+            )
+        if name.endswith("eye") and not _hu_at(volume, point) > EYE_ABOVE_HU:
+            raise UsageError(f"{head.name}: {name} lies in air; check that the labels are this scan's, and in LPS")
+    if not head.is_complete:
+        return
+    left_eye, right_eye, left_eac, right_eac = head.point_array
+    if (left_eye - right_eye) @ (left_eac - right_eac) <= 0:
+        raise UsageError(f"{head.name}: the eyes and the canals disagree on which side is the patient's left")
+    superior = HeadFrame.from_points(head.point_array).axes[2]
+    if not superior[2] > 0:
+        raise UsageError(f"{head.name}: left and right are swapped in its labels, or eyes and canals are")
 
 
 def read_json(path: Path, kind: type[Parsed]) -> Parsed:
@@ -106,11 +113,11 @@ def _is_label(path: Path) -> bool:
 
 
 def _head(name: str, label: Label, markups: Path | None, places: Sequence[Path]) -> LabelledHead:
+    if Path(name).name != name or name.startswith("."):
+        raise UsageError(f"{name!r} cannot be the name of a head; it must be a plain file name")
     if (label.landmarks is None) == (markups is None):
         raise UsageError(f"{name} needs its landmarks once: under `landmarks`, or in {name}{MARKUPS_SUFFIX}")
     if markups:
-        from appliance.landmarks.markups import read_markups
-
         points = {key: np.array(point, float) for key, point in read_markups(markups).items()}
     else:
         points = {key: np.array(point) for key, point in (label.landmarks or {}).items() if point}
@@ -119,5 +126,6 @@ def _head(name: str, label: Label, markups: Path | None, places: Sequence[Path])
     return LabelledHead(name, patient, label.split, points, label.slice_mm or scan.slice_mm, scan.read)
 
 
-def _lot(patient: str) -> float:
-    return int.from_bytes(hashlib.sha256(patient.encode()).digest()[:4]) / 2**32
+def _hu_at(volume: Volume, point: Floats) -> float:
+    index = np.rint(volume.stack.patient_to_index(point)[::-1]).astype(int)
+    return float(volume.hu[*index.clip(0, np.array(volume.hu.shape) - 1)])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,9 +16,9 @@ from appliance.errors import Refusal, UsageError
 from appliance.geometry.arrays import to_stored
 from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
-
-if TYPE_CHECKING:
-    from appliance.intake.series import Series
+from appliance.intake.discover import find_series
+from appliance.intake.pixels import read_volume
+from appliance.intake.series import Series
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 
@@ -32,10 +32,17 @@ class Scan(NamedTuple):
 
 def find_scan(name: str, places: Sequence[Path]) -> Path:
     for place in places:
-        for suffix in (*NIFTI_SUFFIXES, ".zip", ".dcm", ""):
+        for suffix in (*NIFTI_SUFFIXES, ".zip", ""):
             if (path := place / f"{name}{suffix}").exists():
                 return path
     raise UsageError(f"{name} has labels but no scan: expected {name}.nii.gz, or DICOM in {name}/, in {places[0]}")
+
+
+def scan_names(places: Sequence[Path]) -> list[str]:
+    paths = [path for place in places for path in place.glob("[!.]*") if path not in places]
+    suffixes = (*NIFTI_SUFFIXES, ".zip")
+    files = [path.name.removesuffix(suffix) for path in paths for suffix in suffixes if path.name.endswith(suffix)]
+    return files + [path.name for path in paths if path.is_dir()]
 
 
 def open_scan(path: Path) -> Scan:
@@ -72,9 +79,7 @@ def _read_nifti(path: Path) -> Volume:
 
 
 def _open_dicom(path: Path) -> Scan:
-    from appliance.intake.discover import find_series
-
-    found = find_series([path])
+    found = [series for series in find_series([path]).series if not series.skip]
     if len(found) != 1:
         raise UsageError(f"{path} holds {len(found)} CT series; keep only the one that was labelled")
     series = found[0]
@@ -84,7 +89,5 @@ def _open_dicom(path: Path) -> Scan:
 
 
 def _read_dicom(path: Path, series: Series) -> Volume:
-    from appliance.intake.pixels import read_volume
-
     with _reading(path):
         return read_volume(series)

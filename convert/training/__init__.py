@@ -1,0 +1,1 @@
+"""Labelled heads -> a trained detector. Needs the `train` extra."""
