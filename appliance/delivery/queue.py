@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -44,6 +45,7 @@ CREATE TABLE IF NOT EXISTS deliveries (
     held INTEGER NOT NULL DEFAULT 0,
     begun INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,
+    first_failed REAL,
     problem TEXT,
     UNIQUE (job, destination)
 );
@@ -121,6 +123,7 @@ class DeliveryQueue:
 
     def __init__(self, state: Path, destinations: Sequence[Destination]) -> None:
         self.destinations = tuple(destinations)
+        self._names = json.dumps([destination.name for destination in destinations])
         self._folder = state / _FOLDER
         self._database = self._folder / _DATABASE
         self._folder.mkdir(mode=0o750, parents=True, exist_ok=True)
@@ -173,22 +176,25 @@ class DeliveryQueue:
     def resend(self, job: str) -> bool:
         """Queues again what a PACS rejected of this job, and tells whether there was any."""
         with _transaction(self._database) as db:
-            query = "UPDATE deliveries SET state = 'waiting', failures = 0 WHERE state = 'failed' AND job = ?"
-            return db.execute(query, (job,)).rowcount > 0
+            revived = db.execute(
+                """UPDATE deliveries SET state = 'waiting', failures = 0, first_failed = NULL
+                   WHERE state = 'failed' AND job = ? AND destination IN (SELECT value FROM json_each(?))""",
+                (job, self._names),
+            )
+            return revived.rowcount > 0
 
     def restart(self) -> None:
         """The config or the PACS may have been put right since the last run, so everything gets a fresh try."""
-        names = json.dumps([destination.name for destination in self.destinations])
         with _transaction(self._database) as db:
             db.execute(
                 """UPDATE deliveries SET state = 'waiting', failures = 0, next_try = not_before, problem = NULL
                    WHERE state IN ('waiting', 'failed') AND destination IN (SELECT value FROM json_each(?))""",
-                (names,),
+                (self._names,),
             )
             db.execute(
-                """UPDATE deliveries SET state = 'failed', problem = 'this PACS is no longer in the config'
+                """UPDATE deliveries SET state = 'failed', first_failed = ?, problem = 'it is no longer in the config'
                    WHERE state = 'waiting' AND destination NOT IN (SELECT value FROM json_each(?))""",
-                (names,),
+                (time.time(), self._names),
             )
 
     def next_due(self, destination: str, now: float) -> Delivery | None:
@@ -213,7 +219,9 @@ class DeliveryQueue:
         self._update(delivery, "next_try = ?, failures = failures + 1, problem = ?", until, problem)
 
     def fail(self, delivery: Delivery, problem: str) -> None:
-        self._update(delivery, "state = 'failed', problem = ?", problem)
+        self._update(
+            delivery, "state = 'failed', problem = ?, first_failed = ifnull(first_failed, ?)", problem, time.time()
+        )
 
     def finish(self, delivery: Delivery) -> None:
         self._end("UPDATE deliveries SET state = 'sent', problem = NULL WHERE id = ?", delivery.id)
@@ -221,7 +229,7 @@ class DeliveryQueue:
     def tidy(self, now: float) -> None:
         """Lets go of the copies of long-failed deliveries, and of any that a crash left behind."""
         self._end(
-            "UPDATE deliveries SET state = 'expired' WHERE state = 'failed' AND not_before < ?",
+            "UPDATE deliveries SET state = 'expired' WHERE state = 'failed' AND first_failed < ?",
             now - KEEP_FAILED_SECONDS,
         )
         old = set()

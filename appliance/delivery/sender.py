@@ -31,6 +31,7 @@ class Sender:
 
     def __enter__(self) -> Self:
         self._queue.restart()
+        self._queue.tidy(time.time())
         for courier in self._couriers:
             courier.start()
         return self
@@ -54,7 +55,7 @@ class _Courier(threading.Thread):
         self._stopping = stop
 
     def run(self) -> None:
-        failures, next_tidy = 0, 0.0
+        failures, next_tidy = 0, time.monotonic() + TIDY_SECONDS
         while not self._stopping.is_set():
             try:
                 if delivery := self._queue.next_due(self._pacs, time.time()):
