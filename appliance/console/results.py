@@ -46,7 +46,7 @@ def listing(outbox: Path, job: JobRecord) -> Listing:
     with suppress(OSError, InvalidDicomError):
         if folder and (folder / REPORT_FILE).is_file():
             capture = next(folder.glob("summary/*.dcm"), None)
-            return Listing(job, capture and _patient_in(capture), in_outbox=True)
+            return Listing(job, _patient_in(capture) if capture else None, in_outbox=True)
     return Listing(job, None, in_outbox=False)
 
 

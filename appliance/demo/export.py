@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydicom.dataset import Dataset, FileMetaDataset
@@ -23,7 +24,7 @@ def slice_datasets(volume: Volume, seed: int = 0) -> list[Dataset]:
         return generate_uid(entropy_srcs=[f"omline demo {seed} {of}"])
 
     stack = volume.stack
-    shared = {
+    shared: dict[Any, Any] = {
         "SpecificCharacterSet": "ISO_IR 192",
         "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
         "SOPClassUID": CTImageStorage,

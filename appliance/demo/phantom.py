@@ -71,14 +71,12 @@ def scan_head(
 
 def _scan_slice(scene: Sequence[Volume], stack: Stack, k: int) -> SampledHU:
     voxel_mm = np.array([*stack.pixel_mm, stack.thickness_mm])
-    across, down, through = samples = np.ceil(voxel_mm / SAMPLE_STEP_MM).astype(int)
+    across, down, _ = samples = np.ceil(voxel_mm / SAMPLE_STEP_MM).astype(int)
     centre = stack.origins[k] + np.array([stack.columns - 1, stack.rows - 1]) / 2 @ stack.pixel_steps
     axes = np.array([stack.along_row, stack.along_column, stack.normal])
     grid = Grid.around(centre, axes, voxel_mm / samples, samples * (stack.columns, stack.rows, 1))
     hu = np.full(grid.size[::-1], AIR_HU, np.float32)
     for part in scene:
         np.fmax(hu, part.sample(grid), out=hu)
-    plane = hu.sum(axis=0)
-    return sum(plane[j::down, i::across] for j in range(down) for i in range(across)) / np.float32(
-        across * down * through
-    )
+    plane = hu.mean(axis=0)
+    return np.mean([plane[j::down, i::across] for j in range(down) for i in range(across)], axis=0)
