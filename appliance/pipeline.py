@@ -27,6 +27,7 @@ from appliance.outbox.result import Result
 from appliance.outbox.summary import to_result
 from appliance.render.products import write_3d
 from appliance.render.renderer import Renderer, RenderError
+from appliance.report.evidence import gather_evidence
 from appliance.report.products import write_report
 from appliance.settings import JobSettings
 from engines.base import Engine
@@ -62,6 +63,7 @@ def run_job(
     stage = Stages(on_stage)
     degraded: list[str] = []
     views: dict[str, Image] = {}
+    evidence = None
     with stage("total", announce=False):
         case = _examine(job, engine, settings, stage)
         if case.alignment.frame is not None:
@@ -70,9 +72,10 @@ def run_job(
                 with stage("reformat"):
                     write_reformats(case, folder)
                 on_stage("render")
+                evidence = gather_evidence(case)  # while the views are still being drawn
                 views = rendering.result()
         with stage("report"):
-            write_report(case, to_result(case, engine, degraded, {}), views, folder)
+            write_report(case, to_result(case, engine, degraded, {}), views, folder, evidence)
     result = to_result(case, engine, degraded, stage.timings_ms)
     result.write(folder)
     return result

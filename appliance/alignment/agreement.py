@@ -11,7 +11,7 @@ from appliance.landmarks.symmetry import Midplane
 
 LEAST_MATCH = 0.7
 MOST_TILT_DEG = 3.0
-MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.0, 7.5, 4.5
+MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.0, 7.5, 5.5
 DISPLACED_GLOBE_MM = (2.5, 4.0)
 """Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
 

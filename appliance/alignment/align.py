@@ -12,15 +12,21 @@ from appliance.errors import Refusal
 from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
-from appliance.landmarks.locate import is_sure, locate_around, locate_as_scanned, rough_frame, shown, strength
+from appliance.landmarks.locate import (
+    SURE,
+    is_sure,
+    locate_around,
+    locate_as_scanned,
+    rough_frame,
+    shown,
+    strength,
+    without_strays,
+)
 from appliance.landmarks.points import NAMES, PARTNER, Landmarks, points_of, spoken
 from appliance.landmarks.search import every_slice
 from appliance.landmarks.symmetry import Midplane, SkullMirror
 from appliance.landmarks.votes import strongest
 from engines.base import Engine
-
-LEAST_LONE_CONFIDENCE = 0.8
-"""A landmark without its partner sets the pitch alone, and nothing checks it."""
 
 
 def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "refined") -> Alignment:
@@ -37,12 +43,20 @@ def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "re
         whole = mirror.search()
         turned, axes = locate_around(volume, engine, cavity.centre, whole)
         seen = max(seen, turned, key=strength)
-        lone = [mark for name, mark in seen.items() if PARTNER[name] not in seen]
-        if len(seen) >= len(NAMES) - 1 and all(mark.confidence >= LEAST_LONE_CONFIDENCE for mark in lone):
-            return _align(volume, cavity, seen, mirror.fit_base(rough_frame(seen, axes, whole)))
-        return align_partly(volume, cavity, seen, mirror, whole, axes)
+        if _fix_a_frame(seen):
+            midplane = mirror.fit_base(rough_frame(seen, axes, whole))
+            seen = without_strays(seen, midplane)
+            if _fix_a_frame(seen):
+                return _align(volume, cavity, seen, midplane)
+        return align_partly(cavity, seen, mirror, whole, axes)
     except Refusal as refusal:
         return Alignment.refused(refusal, seen, cavity.centre)
+
+
+def _fix_a_frame(seen: Landmarks) -> bool:
+    """A landmark without its partner sets the pitch alone and nothing checks it, so it must be a sure one."""
+    lone = [mark for name, mark in seen.items() if PARTNER[name] not in seen]
+    return len(seen) >= len(NAMES) - 1 and all(mark.confidence >= SURE for mark in lone)
 
 
 def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) -> Alignment:

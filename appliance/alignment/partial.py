@@ -4,31 +4,29 @@ import numpy as np
 
 from appliance.alignment.agreement import check_symmetry
 from appliance.alignment.anatomy import check_dome, check_orientation
-from appliance.alignment.coverage import measure_coverage
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.uncertainty import symmetry_uncertainty
 from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, axes_to_angles
-from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
 from appliance.landmarks.locate import rough_frame
 from appliance.landmarks.points import CANALS, EYES, Landmarks, points_of
 from appliance.landmarks.symmetry import BASE_HEIGHT_MM, Midplane, SkullMirror
 from appliance.outbox.result import Reason
 
+LEAST_CUT_CM2 = 3.0
+"""Unless an end slice cuts the cavity, the scan reaches past the ears and should have shown them."""
 WHAT_WAS_DONE = "Roll and yaw are corrected, but pitch is not. To correct it, place the landmarks by hand."
 
 
-def align_partly(
-    volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror, whole: Midplane, axes: Floats
-) -> Alignment:
+def align_partly(cavity: Cavity, seen: Landmarks, mirror: SkullMirror, whole: Midplane, axes: Floats) -> Alignment:
     """`whole` is the whole skull's midplane, and `axes` are those in which `seen` was found."""
     if seen:
         rough = rough_frame(seen, axes, whole)
         check_orientation(rough, cavity)
     else:
-        rough = _without_landmarks(volume, cavity, whole)
+        rough = _without_landmarks(cavity, whole)
     midplane = mirror.fit_base(rough)
     check_symmetry(midplane)
     _, roll, yaw = axes_to_angles(axes_from(midplane.normal, rough.axes[1]))
@@ -37,9 +35,9 @@ def align_partly(
     return Alignment("partial", _reason(seen), frame, seen, cavity.centre, symmetry_uncertainty(has_base=bool(seen)))
 
 
-def _without_landmarks(volume: Volume, cavity: Cavity, whole: Midplane) -> HeadFrame:
+def _without_landmarks(cavity: Cavity, whole: Midplane) -> HeadFrame:
     """A frame through the lowest bone of a scan that starts above the eyes and ears."""
-    if not measure_coverage(volume.stack, cavity, 0).cut_off or whole.normal[0] < np.sqrt(0.5):
+    if max(cavity.end_areas_cm2) < LEAST_CUT_CM2 or whole.normal[0] < np.sqrt(0.5):
         raise Refusal(
             "landmarks_not_found",
             "Neither the eyes nor the ear canals were found. Read the original series, or place the landmarks by hand.",

@@ -6,15 +6,18 @@ from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, degrees_between
 from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
-from appliance.landmarks.points import CANALS, EYES, NAMES, Landmarks, points_of
-from appliance.landmarks.search import look_closely, sweep
+from appliance.landmarks.points import CANALS, EYES, NAMES, PARTNER, Landmark, Landmarks, points_of
+from appliance.landmarks.search import WIDE_SPAN_MM, look_closely, sweep
 from appliance.landmarks.symmetry import Midplane
 from appliance.landmarks.votes import fuse
 from engines.base import Engine
 
 LEAST_SEED, LEAST_CONFIDENCE, SURE = 0.2, 0.55, 0.8
-TURNS = ((0, 0, 0), (0, 180, 0), (0, 0, 180), (180, 0, 0), (-55, 0, 0), (55, 0, 0))
-"""Pitch, roll and yaw of the sweeps around the midplane: upright, three wrong headers, and far back or forward."""
+TURNS = ((0, 0, 0), (-55, 0, 0), (0, 180, 0), (0, 0, 180), (180, 0, 0), (55, 0, 0))
+"""Pitch, roll and yaw of the sweeps around the midplane: upright, thrown back, three wrong headers, and bowed."""
+TURNED_HANDICAP = 0.75
+"""Canals alone look alike from the front and the back, so a turned sweep must see clearly more to be believed."""
+STRAY_MM = 6.0
 TURN_STEP_MM = 6.0
 MOST_CLOSE_LOOKS, SETTLED_DEG = 3, 1.0
 EYE_TO_CANAL_MM = 70.0
@@ -35,16 +38,27 @@ def locate_around(volume: Volume, engine: Engine, centre: Floats, midplane: Midp
     attempts = []
     for turn in TURNS:
         axes = angles_to_axes(*turn) @ axes_from(left, backwards)
-        seeds = shown(volume, fuse(sweep(volume, engine, axes, centre, TURN_STEP_MM)), LEAST_SEED)
-        attempts.append((seeds, axes))
-        if is_sure(seeds):
+        seeds = shown(volume, fuse(sweep(volume, engine, axes, centre, TURN_STEP_MM, WIDE_SPAN_MM)), LEAST_SEED)
+        attempts.append((strength(seeds) * (TURNED_HANDICAP if any(turn) else 1), seeds, axes))
+        if sum(mark.confidence >= SURE for mark in seeds.values()) >= len(NAMES) - 1:
             break
-    seeds, axes = max(attempts, key=lambda attempt: strength(attempt[0]))
+    _, seeds, axes = max(attempts, key=lambda attempt: attempt[0])
     return _refine(volume, engine, seeds, axes, midplane), axes
 
 
 def is_sure(landmarks: Landmarks) -> bool:
     return len(landmarks) == len(NAMES) and all(mark.confidence >= SURE for mark in landmarks.values())
+
+
+def without_strays(landmarks: Landmarks, midplane: Midplane) -> Landmarks:
+    """Drops a doubtful landmark that is far from the mirror image of its sure partner, as after ear surgery."""
+
+    def is_stray(mark: Landmark, partner: Landmark | None) -> bool:
+        if partner is None or not mark.confidence < SURE <= partner.confidence:
+            return False
+        return bool(np.linalg.norm(mark.point - midplane.mirror(partner.point)) > STRAY_MM)
+
+    return {name: mark for name, mark in landmarks.items() if not is_stray(mark, landmarks.get(PARTNER[name]))}
 
 
 def strength(landmarks: Landmarks) -> float:

@@ -10,8 +10,8 @@ from appliance.landmarks.votes import Votes, read_votes
 from engines.base import Engine
 
 SWEEP_STEP_MM = 3.0
-SWEEP_BELOW_MM, SWEEP_ABOVE_MM = 125.0, 60.0
-"""From the middle of the cranial cavity. No eye or canal lies further off in any pose that the detector knows."""
+USUAL_SPAN_MM, WIDE_SPAN_MM = (-99.0, 30.0), (-114.0, 66.0)
+"""Heights from the middle of the cranial cavity: where eyes and canals lie in a whole head, and in a cropped one."""
 FORWARD_MM = 8.0
 """Planes are centred this far in front of the canals, as in training."""
 CLOSE_STEP_MM, CLOSE_PLANES = 1.0, 8
@@ -19,12 +19,18 @@ JITTER_PIXELS = 4
 """Half the detector's finest stride."""
 
 
-def sweep(volume: Volume, engine: Engine, axes: Floats, centre: Floats, step_mm: float = SWEEP_STEP_MM) -> Votes:
+def sweep(
+    volume: Volume,
+    engine: Engine,
+    axes: Floats,
+    centre: Floats,
+    step_mm: float = SWEEP_STEP_MM,
+    span_mm: tuple[float, float] = USUAL_SPAN_MM,
+) -> Votes:
     card = engine.model.card
     step_mm = min(step_mm, card.reach_mm)
     heights = (volume.stack.corners() - centre) @ axes[2]
-    low = np.clip(heights.min(), -SWEEP_BELOW_MM, SWEEP_ABOVE_MM)
-    high = np.clip(heights.max(), -SWEEP_BELOW_MM, SWEEP_ABOVE_MM)
+    low, high = np.clip([heights.min(), heights.max()], *span_mm)
     middle = centre + np.array([0, -FORWARD_MM, (low + high) / 2]) @ axes
     planes = cut_planes(volume, card, axes, middle, step_mm, int((high - low) / step_mm) + 1)
     return read_votes(engine.detect(planes.images), planes.grid, card)
@@ -59,7 +65,7 @@ def every_slice(volume: Volume, engine: Engine, centre: Floats) -> Votes:
     stack, card = volume.stack, engine.model.card
     up = stack.normal * np.sign(stack.normal[2])
     if up[2] < np.sqrt(0.5):
-        return sweep(volume, engine, np.eye(3), centre, stack.step_mm)
+        return sweep(volume, engine, np.eye(3), centre, stack.step_mm, WIDE_SPAN_MM)
     posterior = np.cross(up, (1, 0, 0)) / np.linalg.norm(np.cross(up, (1, 0, 0)))
     axes = np.array([np.cross(posterior, up), posterior, up])
     middles = centre - FORWARD_MM * posterior + np.outer((stack.origins - centre) @ up, up)

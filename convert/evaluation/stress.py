@@ -51,7 +51,7 @@ class StressReport(BaseModel):
         aligned = sum(case.status == "aligned" for case in shown)
         lines = [
             f"{len(self.cases)} cases; {sum(case.is_wrong for case in self.cases)} aligned and wrong",
-            f"{aligned} of the {len(shown)} that show all four landmarks are aligned ({aligned / max(1, len(shown)):.1%})",
+            f"aligned: {aligned} of the {len(shown)} that show all four landmarks ({aligned / max(1, len(shown)):.1%})",
             f"{'':16} aligned partial refused  frame error, degrees",
         ]
         for kind in HARDSHIPS:
@@ -70,7 +70,7 @@ class StressReport(BaseModel):
     def _calibration(self) -> Iterator[str]:
         pairs = _stated_and_real([case for case in self.cases if not HARDSHIPS[case.kind].must_refuse], ANGLES)
         if len(pairs) >= 5:
-            yield "angles in fifths, by stated uncertainty: stated, real (both RMS degrees), share within twice the stated"
+            yield "angles in fifths by uncertainty: stated and real RMS degrees, share within twice the stated"
             for fifth in np.array_split(pairs[pairs[:, 0].argsort()], 5):
                 stated, real = np.sqrt((fifth**2).mean(axis=0))
                 yield f"  {stated:.2f}  {real:.2f}  {(fifth[:, 1] <= 2 * fifth[:, 0]).mean():.0%}"
