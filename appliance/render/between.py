@@ -5,65 +5,64 @@ the other leaves terraces, and false gaps in a child's thin vault; blurring them
 Sliding each ring towards its neighbour does neither. The slices that were scanned are kept as they are.
 """
 
+from itertools import pairwise
+
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import maximum_filter
 
-Planes = NDArray[np.float32]
+from appliance.render.filters import Singles, bilinear, blur
 
-SHRINK = 3
+SHRINK = 4
 """The shift is smooth, so it is found on planes this much smaller."""
-BLURS = (2.0, 1.2, 0.7)
+BLURS = (1.5, 0.8, 0.6)
 """Coarse to fine, in pixels of the small planes."""
-WINDOW = (0.5, 3.0, 3.0)
-"""The neighbourhood that shares a shift: sigma in slices and small pixels."""
+WINDOW = 2.4
+"""The neighbourhood that shares a shift: sigma in small pixels."""
 DAMPING = 0.02
 """Holds back the shift along an edge, which the edge itself cannot tell."""
 FLAT = 1e-5
+CHANGE = 0.08
+"""Where two planes differ by less than this share of the saturation, a plain fade does as well."""
 
 
-def fill_between(planes: Planes, parts: int, saturation: float) -> Planes:
+def fill_between(planes: Singles, parts: int, saturation: float) -> Singles:
     """Divides each gap into `parts`. Values above `saturation` count alike when the planes are matched."""
     size = planes.shape[:0:-1]
     small = np.array([Image.fromarray(np.minimum(plane / saturation, 1)).reduce(SHRINK) for plane in planes])
     shifts = _shifts(small) * SHRINK
+    changing = maximum_filter(np.abs(np.diff(small, axis=0)) > CHANGE, (1, 3, 3))
     filled = np.empty(((len(planes) - 1) * parts + 1, *planes.shape[1:]), np.float32)
     filled[::parts] = planes
-    for k in range(len(planes) - 1):
-        shift = np.array([Image.fromarray(axis).resize(size, Image.Resampling.BILINEAR) for axis in shifts[:, k]])
+    for k, (lower, upper) in enumerate(pairwise(planes)):
+        at = np.flatnonzero(Image.fromarray(changing[k]).resize(size, Image.Resampling.NEAREST))
+        place = np.array(np.divmod(at, size[0]), np.float32)
+        shift = np.array([bilinear(axis, *((place + 0.5) / SHRINK - 0.5)) for axis in shifts[:, k]])
         for part in range(1, parts):
-            t = part / parts
-            below, above = _warp(planes[k], -t * shift), _warp(planes[k + 1], (1 - t) * shift)
-            filled[k * parts + part] = below + t * (above - below)
+            t, between = part / parts, filled[k * parts + part]
+            between[:] = lower + t * (upper - lower)
+            below, above = bilinear(lower, *(place - t * shift)), bilinear(upper, *(place + (1 - t) * shift))
+            between.put(at, below + t * (above - below))
     return filled
 
 
-def _shifts(planes: Planes) -> Planes:
+def _shifts(planes: Singles) -> Singles:
     """(2, gaps, rows, columns): the move down and across from each plane to the next, by Lucas and Kanade's method."""
     shifts = np.zeros((2, len(planes) - 1, *planes.shape[1:]), np.float32)
-    for blur in BLURS:
-        blurred = gaussian_filter(planes, (0, blur, blur))
+    for sigma in BLURS:
+        blurred = blur(planes, sigma)
         below = np.array([_warp(plane, shifts[:, k] / -2) for k, plane in enumerate(blurred[:-1])])
         above = np.array([_warp(plane, shifts[:, k] / 2) for k, plane in enumerate(blurred[1:])])
         dy, dx = np.gradient((below + above) / 2, axis=(1, 2))
         change = dy * shifts[0] + dx * shifts[1] - (above - below)
         products = (dy * dy, dx * dx, dy * dx, dy * change, dx * change)
-        yy, xx, xy, y, x = (gaussian_filter(product, WINDOW, truncate=2.5) for product in products)
+        yy, xx, xy, y, x = (blur(product, WINDOW) for product in products)
         damping = DAMPING * (yy + xx) + FLAT
         yy, xx = yy + damping, xx + damping
         shifts = np.array([xx * y - xy * x, yy * x - xy * y]) / (yy * xx - xy * xy)
     return shifts
 
 
-def _warp(plane: Planes, shift: Planes) -> Planes:
-    """Bilinear, and four times as quick as scipy's map_coordinates."""
-    rows, columns = plane.shape
-    y = np.clip(shift[0] + np.arange(rows, dtype=np.float32)[:, None], 0, rows - 1.01)
-    x = np.clip(shift[1] + np.arange(columns, dtype=np.float32), 0, columns - 1.01)
-    row, column = np.floor(y), np.floor(x)
-    index, flat = (row * columns + column).astype(np.intp), plane.ravel()
-    a, b, c, d = (flat[offset:].take(index) for offset in (0, 1, columns, columns + 1))
-    x -= column
-    upper, lower = a + x * (b - a), c + x * (d - c)
-    return upper + (y - row) * (lower - upper)
+def _warp(plane: Singles, shift: Singles) -> Singles:
+    rows, columns = (np.arange(count, dtype=np.float32) for count in plane.shape)
+    return bilinear(plane, rows[:, None] + shift[0], columns + shift[1])

@@ -8,29 +8,32 @@ from dataclasses import replace
 
 import numpy as np
 from PIL import Image
-from scipy import sparse
 
 from appliance.geometry.arrays import UNSCANNED, Floats, StoredHU
 from appliance.geometry.stack import Stack
 from appliance.geometry.volume import Volume
-from appliance.render.between import Planes, fill_between
+from appliance.render.between import fill_between
+from appliance.render.filters import Singles
+from appliance.render.views import Block
 
 VOXEL_MM = 0.9
-CELL = 4
+CELL = 2
 """Every side of a block is a multiple of this, so that it can be pooled."""
 MARGIN_MM = 4.0
-FINE_STEP_MM = 1.7
+FINE_STEP_MM = 1.3
 """Slices further apart than this get others put between them."""
-MOST_PARTS = 6
-BLUR_STEPS, LEAST_BLUR_MM = 0.75, 0.55
+MOST_PARTS = 4
+BLUR_STEPS, BLUR_LIMITS_MM = 0.7, (0.55, 1.15)
 """The sigma of the blend across slices. Any less, and each slice shows as a ripple."""
+IN_PLANE_BLUR = (0.5, 1.0), (0.08, 0.19)
+"""By pixel size in mm, the weight of each neighbour in a blur that keeps coarse pixels from showing as ripples."""
 HU_PER_GREY = 8
 """Slices are shrunk as 8-bit pictures, which span 2040 HU."""
 MATCHED_HU = 600
 """How far above the floor the matching of thick slices still tells values apart."""
 
 
-def smooth_block(volume: Volume, points: Floats, floor_hu: int, ceiling_hu: int) -> Volume:
+def smooth_block(volume: Volume, points: Floats, floor_hu: int, ceiling_hu: int) -> Block:
     """The part of the scan around `points`. HU are clipped first, so that neither air nor metal spreads in the blur.
 
     The outer layer is UNSCANNED, which closes any surface that reaches it.
@@ -46,29 +49,38 @@ def smooth_block(volume: Volume, points: Floats, floor_hu: int, ceiling_hu: int)
     columns, rows, slices = (np.ceil((extent_mm / VOXEL_MM + 2) / CELL).astype(int) * CELL - 2).tolist()
     even = np.linspace(depths[0], depths[-1], slices)
 
+    neighbour = float(np.interp(max(stack.pixel_mm), *IN_PLANE_BLUR))
     planes = np.empty((len(source), rows, columns), np.float32)
     for plane, scanned in zip(planes, source, strict=True):
         grey = ((np.clip(scanned, floor_hu, ceiling_hu) - floor_hu) // HU_PER_GREY).astype(np.uint8)
         plane[:] = Image.fromarray(grey).resize((columns, rows), Image.Resampling.BILINEAR)
+        _soften(plane, neighbour)
     hu = np.full((slices + 2, rows + 2, columns + 2), UNSCANNED, np.int16)
     _blend(planes, depths, even, floor_hu, hu[1:-1, 1:-1, 1:-1])
     _mark_padding(source, np.rint(np.interp(even, depths, np.arange(len(depths)))), hu[1:-1, 1:-1, 1:-1])
-    return Volume(hu, _block_stack(stack, low[:2], (high - low)[:2], (columns, rows), even))
+    return Block(hu, _block_stack(stack, low[:2], (high - low)[:2], (columns, rows), even))
 
 
-def _blend(planes: Planes, depths: Floats, even: Floats, floor_hu: int, hu: StoredHU) -> None:
+def _soften(plane: Singles, neighbour: float) -> None:
+    for lines in (plane, plane.T):
+        lines[1:-1] += neighbour * (lines[:-2] + lines[2:] - 2 * lines[1:-1])
+
+
+def _blend(planes: Singles, depths: Floats, even: Floats, floor_hu: int, hu: StoredHU) -> None:
     """Fills `hu` with the planes, which lie at `depths`, resampled at `even`."""
     parts = min(MOST_PARTS, int(np.ceil(np.quantile(np.diff(depths), 0.8) / FINE_STEP_MM)))
+    blur_mm = np.clip(BLUR_STEPS * np.median(np.diff(depths)), *BLUR_LIMITS_MM)
     if parts > 1:
         planes = fill_between(planes, parts, MATCHED_HU / HU_PER_GREY)
         depths = np.interp(np.arange(len(planes)) / parts, np.arange(len(depths)), depths)
     steps = np.gradient(depths)
-    sigma = np.maximum(BLUR_STEPS * np.interp(even, depths, steps), LEAST_BLUR_MM)
+    sigma = np.maximum(BLUR_STEPS * np.interp(even, depths, steps), blur_mm)
     distance = np.abs(even[:, None] - depths) / sigma[:, None]
     weights = np.exp(-(distance**2) / 2) * steps * (distance < 3)
-    blend = sparse.csr_array((HU_PER_GREY * weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-    for k, plane in enumerate(hu):  # by plane, which stays in the cache
-        plane[:] = (blend[k : k + 1] @ planes.reshape(len(planes), -1)).reshape(plane.shape) + floor_hu
+    weights = (HU_PER_GREY * weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+    for plane, row in zip(hu, weights, strict=True):
+        first, last = np.flatnonzero(row)[[0, -1]]
+        plane[:] = np.tensordot(row[first : last + 1], planes[first : last + 1], 1) + floor_hu
 
 
 def _mark_padding(source: StoredHU, nearest: Floats, hu: StoredHU) -> None:

@@ -13,7 +13,7 @@ from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
 from appliance.geometry.arrays import UNSCANNED, Floats, Mask, StoredHU
 from appliance.geometry.stack import Stack
-from appliance.geometry.volume import Volume
+from appliance.render.views import Block
 
 CUT_GRADIENT = -UNSCANNED / 8
 """Only the step down to UNSCANNED is this steep."""
@@ -27,9 +27,11 @@ class Mesh:
     """Anticlockwise from outside."""
     cut: Mask
     """The points where the surface ends because the scan does."""
+    sharpness: NDArray[np.float32]
+    """How steeply HU rise at each point, where 1 is usual for this mesh. It drops over a fracture or a suture."""
 
     @classmethod
-    def of_block(cls, block: Volume) -> Mesh:
+    def of_block(cls, block: Block) -> Mesh:
         """The surface on which the block crosses zero."""
         contour = vtkFlyingEdges3D()
         contour.SetInputData(as_vtk_image(block.hu))
@@ -45,7 +47,7 @@ class Mesh:
         normals /= np.maximum(lengths, 1e-6)[:, None]
         points = block.stack.index_to_patient(vtk_to_numpy(surface.GetPoints().GetData())).astype(np.float32)
         triangles = vtk_to_numpy(surface.GetPolys().GetConnectivityArray()).astype(np.int32).reshape(-1, 3)
-        return cls(points, normals, triangles, lengths > CUT_GRADIENT)
+        return cls(points, normals, triangles, lengths > CUT_GRADIENT, lengths / np.median(lengths[::16]))
 
     def write_ply(self, path: Path) -> None:
         """3D Slicer takes the coordinate system from the SPACE comment."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import vtkmodules.vtkRenderingVolumeOpenGL2  # noqa: F401 (registers the OpenGL classes)
+from scipy.ndimage import maximum_filter
 from vtkmodules.vtkCommonDataModel import vtkPiecewiseFunction
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 from vtkmodules.vtkRenderingCore import vtkColorTransferFunction, vtkVolume
@@ -9,8 +10,8 @@ from vtkmodules.vtkRenderingVolume import vtkFixedPointVolumeRayCastMapper
 
 from appliance.geometry.arrays import Floats
 from appliance.geometry.stack import Stack
-from appliance.geometry.volume import Volume
 from appliance.render.mesh import as_vtk_image, voxel_steps
+from appliance.render.views import Block
 
 TRANSFER = (
     (-80, (0.62, 0.25, 0.15), 0.0),
@@ -21,14 +22,16 @@ TRANSFER = (
 """HU above the surface's level, colour, and opacity per voxel."""
 
 
-def bone_volume(block: Volume) -> vtkVolume:
+def bone_volume(block: Block) -> vtkVolume:
     """Cast on the CPU: an OpenGL ray caster is several times slower under OSMesa, and this one works under both."""
     colours, opacities = vtkColorTransferFunction(), vtkPiecewiseFunction()
     for hu, colour, opacity in TRANSFER:
         colours.AddRGBPoint(hu, *colour)
         opacities.AddPoint(hu, opacity)
     mapper = vtkFixedPointVolumeRayCastMapper()
-    mapper.SetInputData(as_vtk_image(np.maximum(block.hu, 2 * TRANSFER[0][0])))
+    clear = 2 * TRANSFER[0][0]
+    near_bone = maximum_filter(block.hu >= 0, 5)  # or the faint end of the curve would show the head holder
+    mapper.SetInputData(as_vtk_image(np.where(near_bone, np.maximum(block.hu, clear), clear)))
     mapper.AutoAdjustSampleDistancesOff()
     mapper.SetSampleDistance(0.4)
     prop = vtkVolume()

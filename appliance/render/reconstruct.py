@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from PIL import Image
 
 from appliance.geometry.frame import HeadFrame
-from appliance.geometry.volume import Volume
 from appliance.render.lettering import FAINT, INK, draw_edge_letters, draw_scale_bar, edge_letters, write
 from appliance.render.mesh import Mesh
 from appliance.render.shading import BONE, CUT, SKIN, shade
 from appliance.render.studio import Studio
-from appliance.render.views import FIELD_MM, PIXELS, VIEWS, Order, Pictures
+from appliance.render.views import FIELD_MM, PIXELS, VIEWS, Block, Order, Pictures
 
 SKIN_VIEWS = ("front", "left", "right")
 
@@ -40,7 +39,7 @@ def _surface_views(studio: Studio, order: Order) -> dict[str, tuple[Image.Image,
     return drawn
 
 
-def _volume_views(studio: Studio, block: Volume, stage: HeadFrame) -> dict[str, tuple[Image.Image, bool]]:
+def _volume_views(studio: Studio, block: Block, stage: HeadFrame) -> dict[str, tuple[Image.Image, bool]]:
     from appliance.render.raycast import bone_volume, face_camera  # an option, so not loaded at start-up
 
     prop = bone_volume(block)
@@ -56,6 +55,6 @@ def _letter(picture: Image.Image, name: str, subject: str, cautions: Sequence[st
     draw_edge_letters(picture, edge_letters(*VIEWS[name].axes[:2]), 30)
     draw_scale_bar(picture, FIELD_MM / PIXELS, 50, 17)
     write(picture, (16, 32), f"{subject.capitalize()}, {name}", 22, INK)
-    lines = [(text, FAINT) for text in cautions] + [("Blue: the scan ends here", CUT)] * shows_cut
+    lines = [(text, FAINT) for text in cautions] + [("Blue: cut edge of the data", CUT)] * shows_cut
     for row, (text, colour) in enumerate(lines):
         write(picture, (16, PIXELS - 16 - 22 * row), text, 17, colour)

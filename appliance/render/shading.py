@@ -8,14 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from appliance.geometry.arrays import Floats, unit
+from appliance.render.filters import Singles, bilinear, blur
 from appliance.render.lettering import Colour
 from appliance.render.mesh import Mesh
 from appliance.render.views import FIELD_MM
-
-Singles = NDArray[np.float32]
 
 BONE: Colour = (250, 236, 212)
 SKIN: Colour = (236, 194, 170)
@@ -26,14 +24,16 @@ CELLS = round(FIELD_MM / CELL_MM)
 HIDDEN_MM = 2.0
 FACING_AWAY = -0.55
 FAR_MM = -1e4
-AMBIENT = 0.14
+AMBIENT = 0.17
 LIGHTS = (((-0.5, 0.6, 0.65), 0.62), ((0.7, -0.1, 0.6), 0.16), ((0.0, 0.0, 1.0), 0.2))
 """Direction (right, up, towards the viewer) and strength: key, fill and head light."""
 GLOSS, GLOSS_POWER = 0.1, 24
-HOLLOWS = ((2.5, 0.09), (12.0, 0.028))
+HOLLOWS = ((2.5, 0.09), (12.0, 0.024))
 """The width of a neighbourhood in mm, and the darkening per mm that a point lies behind it."""
+SHARPNESS_TO_TONE = (0.2, 0.7, 1.4), (0.6, 0.86, 0.98)
+"""A hairline fracture barely dents the surface, but shows as a darker line."""
 DARKEST_HOLLOW = 0.3
-FADE_PER_MM = 0.0022
+FADE_PER_MM, FADE_LIMITS = 0.002, (0.65, 1.02)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def shade(mesh: Mesh, centre: Floats, axes: Floats, colour: Colour) -> Shaded:
     cell = row * CELLS + column
     nearest = np.full((CELLS, CELLS), FAR_MM, np.float32)
     np.maximum.at(nearest.ravel(), cell, view[2])
-    limit = ndimage.minimum_filter(nearest, 3) - HIDDEN_MM
+    limit = _farthest_neighbour(nearest) - HIDDEN_MM
     seen = (view[2] > limit.take(cell)) & (mesh.normals @ turn[2] > FACING_AWAY)
 
     corners = seen.take(mesh.triangles)
@@ -65,7 +65,7 @@ def shade(mesh: Mesh, centre: Floats, axes: Floats, colour: Colour) -> Shaded:
 
     view, cut = view.take(used, axis=1), mesh.cut[used]
     normals = mesh.normals.take(used, axis=0) @ turn.T
-    light = _lighting(normals) * _openness(view, nearest)
+    light = _lighting(normals) * _openness(view, nearest) * np.interp(mesh.sharpness[used], *SHARPNESS_TO_TONE)
     colours = np.minimum(np.array([colour, CUT], np.float32).take(cut, axis=0) * light[:, None], 255)
     return Shaded(np.ascontiguousarray(view.T), renumbered.take(triangles), colours.astype(np.uint8), bool(cut.any()))
 
@@ -85,8 +85,14 @@ def _openness(view: Singles, nearest: Singles) -> Singles:
     at = view[1::-1] / CELL_MM + (CELLS - 1) / 2
     darkening = np.zeros_like(view[2])
     for width_mm, per_mm in HOLLOWS:
-        depth, weight = (ndimage.gaussian_filter(plane, width_mm / CELL_MM) for plane in (nearest * covered, covered))
-        around = ndimage.map_coordinates(depth / np.maximum(weight, 1e-6), at, order=1, mode="nearest")
+        depth, weight = blur(np.array([nearest * covered, covered]), width_mm / CELL_MM)
+        around = bilinear(depth / np.maximum(weight, 1e-6), *at)
         darkening += per_mm * np.maximum(around - view[2], 0)
-    fade = 1 - FADE_PER_MM * (nearest.max() - view[2])
+    fade = np.clip(1 + FADE_PER_MM * (view[2] - np.median(nearest[nearest > FAR_MM])), *FADE_LIMITS)
     return (DARKEST_HOLLOW + (1 - DARKEST_HOLLOW) * np.exp(-darkening)) * fade
+
+
+def _farthest_neighbour(depths: Singles) -> Singles:
+    padded = np.pad(depths, 1, mode="edge")
+    rows = np.minimum(np.minimum(padded[:-2], padded[1:-1]), padded[2:])
+    return np.minimum(np.minimum(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])

@@ -1,16 +1,20 @@
 """The standard views: where each looks from, and the framing that all patients share."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from PIL.Image import Image
 
-from appliance.alignment.outcome import Alignment
-from appliance.geometry.arrays import Floats
+from appliance.geometry.arrays import Floats, StoredHU
 from appliance.geometry.frame import HeadFrame
-from appliance.geometry.volume import Volume
+from appliance.geometry.stack import Stack
+
+if TYPE_CHECKING:
+    from appliance.alignment.outcome import Alignment
 
 Pictures = dict[str, Image]
 
@@ -45,11 +49,19 @@ VIEWS = {
 
 
 @dataclass(frozen=True, eq=False)
+class Block:
+    """Evenly spaced voxels and their positions. Unlike a Volume, it needs no SimpleITK in the renderer."""
+
+    hu: StoredHU
+    stack: Stack
+
+
+@dataclass(frozen=True, eq=False)
 class Order:
     """What the renderer is asked to draw."""
 
     subject: Literal["skull", "skin", "volume"]
-    block: Volume
+    block: Block
     """Its surface is where it crosses zero."""
     stage: HeadFrame
     cautions: list[str]

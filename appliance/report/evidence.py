@@ -24,8 +24,8 @@ MARK: Colour = (60, 220, 255)
 LEVEL: Colour = (215, 220, 228)
 LINE_MM = 104.0
 """How far a line runs each way."""
-IN_PLANE_MM = 8.0
-"""A landmark further than this from a plane gets a smaller ring, since it is only projected there."""
+IN_PLANE_MM = 18.0
+"""A landmark is ringed on the planes that pass this close to it."""
 TOWARDS_CANAL = 0.35
 """The sagittal plane lies this far from an eye towards its canal, where it cuts the globe and the bony canal."""
 
@@ -70,7 +70,7 @@ def _anchors(alignment: Alignment, centre: Floats) -> dict[str, Floats]:
         for eye, canal in reversed(list(zip(EYES, CANALS, strict=True))):
             if eye in marks and canal in marks:
                 anchors["sagittal"] = marks[eye].point + TOWARDS_CANAL * (marks[canal].point - marks[eye].point)
-    elif frame and marks:
+    elif marks:
         pair = points_of(marks, CANALS) if len(points_of(marks, CANALS)) else points_of(marks, EYES)
         anchors |= {"axial": pair.mean(axis=0), "coronal": pair.mean(axis=0)}
     return anchors
@@ -106,8 +106,8 @@ def _draw_line(tile: Tile, plane: str, frame: HeadFrame, centre: Floats, anchor:
         return  # without a pitch there is no line to draw
     if colour == MIDLINE:
         anchor = anchor - (anchor - frame.origin) @ left * left
-    elif abs((anchor - frame.origin) @ superior) > IN_PLANE_MM:
-        anchor = frame.origin
+    else:
+        anchor = anchor - (anchor - frame.origin) @ superior * superior
     through = anchor + (centre - anchor) @ direction * direction
     ends = tile.place([through - LINE_MM * direction, through + LINE_MM * direction])
     half = np.where(np.abs(ends[1] - ends[0]) == np.abs(ends[1] - ends[0]).max(), LINE_MM * TILE_PIXELS / FIELD_MM, 0)
@@ -117,8 +117,8 @@ def _draw_line(tile: Tile, plane: str, frame: HeadFrame, centre: Floats, anchor:
 
 def _draw_landmarks(tile: Tile, marks: Landmarks, on_plane: Floats, normal: Floats) -> None:
     for mark in marks.values():
-        radius = 8 if abs((mark.point - on_plane) @ normal) <= 2 * IN_PLANE_MM else 3
-        tile.draw([ring(tile.place(mark.point), radius)], MARK, 1.67)
+        if abs((mark.point - on_plane) @ normal) <= IN_PLANE_MM:
+            tile.draw([ring(tile.place(mark.point), 8)], MARK, 1.67)
 
 
 def _close_ups(volume: Volume, point: Floats, axes: Floats) -> dict[str, Image]:

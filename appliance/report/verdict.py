@@ -53,10 +53,7 @@ def judge(case: Case, result: Result) -> Verdict:
 
 def _explanation(result: Result) -> str:
     if result.reason:
-        return (
-            f"No straightened series was made. {result.reason.message}" * (result.status == "refused")
-            or result.reason.message
-        )
+        return ("No straightened series was made. " if result.status == "refused" else "") + result.reason.message
     if result.method == "manual":
         return "The head is straightened to the orbitomeatal line (OML) through landmarks that a person placed."
     return "The head is straightened to the orbitomeatal line (OML)."
