@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
 from pydicom.charset import convert_encodings, decode_bytes
@@ -13,6 +12,8 @@ from pydicom.valuerep import TEXT_VR_DELIMS
 
 Element = DataElement | RawDataElement
 
+LARGEST = 2.0**32
+"""Any number beyond this is garbage, and would overflow the arithmetic that follows."""
 PADDING_BYTES = b" \0"
 SHARED_GROUPS, PER_FRAME_GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 GROUPS_ABOUT_OTHER_IMAGES = {keyword_dict["DerivationImageSequence"], keyword_dict["ReferencedImageSequence"]}
@@ -48,7 +49,7 @@ class Elements(dict[int, Element]):
             values = tuple(map(float, text.replace(",", ".").split("\\")))
         except ValueError:
             return ()
-        return values if len(values) == count and all(map(math.isfinite, values)) else ()
+        return values if len(values) == count and all(abs(value) < LARGEST for value in values) else ()
 
     def decimal(self, keyword: str) -> float | None:
         return next(iter(self.decimals(keyword, 1)), None)

@@ -22,21 +22,21 @@ INT16 = np.iinfo(np.int16)
 def to_hounsfield(plane: StoredHU, encoding: Encoding, rescale: tuple[float, float]) -> None:
     """In place: `plane` comes holding the 16-bit words of one slice."""
     stored = plane if encoding.signed else plane.view(np.uint16)
-    padding = _declared_padding(stored, encoding.padding)
+    limits = encoding.padding
+    padding = _within(stored, limits) if limits else None
     if unused := 16 - encoding.bits_stored:  # they may hold an overlay, or lack the sign
         stored <<= unused
         stored >>= unused
-        if padding is not None and encoding.signed:
-            padding |= _declared_padding(stored, encoding.padding)
+        if limits and padding is not None:
+            padding |= _within(stored, limits)
     slope, intercept = rescale
     if slope != 1 or not intercept.is_integer() or not _fits(stored, intercept):
-        with np.errstate(over="ignore"):
-            plane[...] = to_stored(stored * np.float32(slope) + np.float32(intercept))
+        plane[...] = to_stored(stored * np.float32(slope) + np.float32(intercept))
     elif intercept:
         plane += np.int16(intercept)
-    if padding is not None and encoding.padding:
+    if limits and padding is not None:
         # Where air is clipped to the padding value, the sinuses and the ear canals hold that value too.
-        looks_measured = encoding.padding[1] * slope + intercept > MEASURED_RANGE_HU[0]
+        looks_measured = limits[1] * slope + intercept > MEASURED_RANGE_HU[0]
         np.copyto(plane, UNSCANNED, where=_from_the_edges(padding) if looks_measured else padding)
     for fill in _corner_fills(plane):
         np.copyto(plane, UNSCANNED, where=plane == fill)
@@ -84,7 +84,7 @@ def implausible(what: str) -> Refusal:
 
 
 def _count(values: StoredHU, limits: tuple[int, int]) -> int:
-    return int(np.count_nonzero((values >= limits[0]) & (values <= limits[1])))
+    return int(np.count_nonzero(_within(values, limits)))
 
 
 def _fits(stored: np.ndarray, intercept: float) -> bool:
@@ -98,9 +98,7 @@ def _fits(stored: np.ndarray, intercept: float) -> bool:
     )
 
 
-def _declared_padding(stored: np.ndarray, limits: tuple[int, int] | None) -> Mask | None:
-    if limits is None:
-        return None
+def _within(stored: np.ndarray, limits: tuple[int, int]) -> Mask:
     low, high = limits
     return stored == low if low == high else (stored >= low) & (stored <= high)
 
