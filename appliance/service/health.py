@@ -61,7 +61,8 @@ class HealthBoard:
 
     def post(self, part: str, problem: str | None) -> None:
         """None says that the part is well."""
-        if problem is None and self.problems.pop(part, None):
+        if problem is None and part in self.problems:
+            del self.problems[part]
             log(logging.INFO, "recovered", part=part)
         elif problem and problem != self.problems.get(part):
             self.problems[part] = problem

@@ -1,4 +1,4 @@
-"""One `key=value` line an event. Neither a source path nor the text of an exception goes in: both may name a patient."""
+"""One `key=value` line an event. No source path and no exception's text goes in: both may name a patient."""
 
 import json
 import logging

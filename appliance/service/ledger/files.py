@@ -57,6 +57,9 @@ class FileIndex:
         rows = self._execute("SELECT series_key FROM members WHERE folder = ? AND name = ?", *os.path.split(path))
         return {key for (key,) in rows}
 
+    def series_keys(self) -> list[str]:
+        return [key for (key,) in self._execute("SELECT DISTINCT series_key FROM members")]
+
     def files_of(self, series_key: str) -> dict[bytes, str]:
         """Each file's path and signature."""
         query = "SELECT folder, name, signature FROM members JOIN files USING (folder, name) WHERE series_key = ?"
@@ -83,3 +86,9 @@ def join(folder: bytes, name: bytes) -> bytes:
 def changed_at(signed: str) -> int:
     """A signature's change time, in nanoseconds by the file server's clock."""
     return int(signed.rpartition("/")[2])
+
+
+def was_last_written(signed: str) -> bool:
+    """The last change was to the file's bytes: only that sets both of its times at once."""
+    _, modified, changed = signed.split("/")
+    return modified == changed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,7 +41,10 @@ class Ledger:
 
     def queue(self) -> list[JobRecord]:
         """The open jobs, oldest first."""
-        return self._select(f"{_in(OPEN)} ORDER BY id")
+        return self.in_state(*OPEN)
+
+    def in_state(self, *states: State) -> list[JobRecord]:
+        return self._select(f"{_in(states)} ORDER BY +id")
 
     def recent(self, limit: int, states: Iterable[State] = (*WITH_RESULT, *WITHOUT_RESULT)) -> list[JobRecord]:
         """The closed jobs, or those in `states`, newest first."""
@@ -54,6 +57,19 @@ class Ledger:
     def counts(self) -> dict[State, int]:
         rows = self.database.execute("SELECT state, count(*) FROM jobs GROUP BY state")
         return {State(state): count for state, count in rows}
+
+    def outcomes(self) -> list[tuple[str, str | None, int]]:
+        """How many results were published with each status and reason."""
+        query = "SELECT status, reason_code, count(*) FROM jobs WHERE published_at NOT NULL GROUP BY 1, 2"
+        return [(status, code, count) for status, code, count in self.database.execute(query)]
+
+    def histogram(self, column: str, bounds: Sequence[float]) -> tuple[list[float], float]:
+        """Over the published results: how many are at or below each bound, then how many in all; and their sum."""
+        sums = ", ".join([*(f"total({column} <= ?)" for _ in bounds), f"count({column})", f"total({column})"])
+        *counts, total = self.database.execute(
+            f"SELECT {sums} FROM jobs WHERE published_at NOT NULL", *bounds
+        ).fetchone()
+        return counts, total
 
     def latest(self, series_key: str) -> JobRecord | None:
         return self._first("series_key = ?", series_key)
@@ -71,15 +87,15 @@ class Ledger:
         return self._first(where, acquisition_key, series_key, order="correction IS NULL, published_at")
 
     def requests(self) -> list[JobRecord]:
-        return self._select(f"{_in([State.RECEIVING])} AND requested ORDER BY id")
+        return self._select(f"{_in([State.RECEIVING])} AND requested ORDER BY +id")
 
-    def open(self, series_key: str, event: Event, **values: Any) -> JobRecord:
+    def open(self, series_key: str, event: Event = Event.CHANGE, **values: Any) -> JobRecord:
         """The series' job that ended without a result starts afresh; after a result, a new job does."""
         with self.database.transaction():
             job = self.latest(series_key)
             if job and job.state in WITHOUT_RESULT:
-                fresh = {"attempts": 0, "interruptions": 0, "reason": None, "reason_code": None}
-                return self.move(job, event, **fresh, **values)
+                fresh = {"attempts": 0, "interruptions": 0, "reason": None, "reason_code": None, "requested": False}
+                return self.move(job, event, **fresh | values)
             now = self.clock()
             row = {"series_key": series_key, "state": State.RECEIVING, "created_at": now, "updated_at": now, **values}
             statement = f"INSERT INTO jobs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"

@@ -56,6 +56,7 @@ MOVES: dict[tuple[State, Event], State] = {
     (State.RUNNING, Event.FINISH): State.STAGED,
     (State.STAGED, Event.COMMIT): State.PUBLISHING,
     (State.PUBLISHING, Event.REVEAL): State.PUBLISHED,
+    (State.PUBLISHING, Event.LOSE): State.DROPPED,
     (State.PUBLISHED, Event.SUPERSEDE): State.SUPERSEDED,
     **{(state, Event.CHANGE): State.RECEIVING for state in (*UNDECIDED, *WITHOUT_RESULT)},
     **{(state, Event.INTERRUPT): State.RECEIVING for state in OPEN},
