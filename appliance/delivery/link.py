@@ -51,8 +51,7 @@ class Link:
     def cut(self) -> None:
         """Makes a call that is waiting for the PACS, in another thread, fail at once."""
         if self._socket:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+            cut_socket(self._socket)
 
     def _associate(self, sop_classes: Iterable[UID]) -> Association:
         pacs = self._destination
@@ -135,6 +134,12 @@ def tune_socket(event: evt.Event, timeout_seconds: float) -> socket.socket:
     connection.settimeout(timeout_seconds)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
+
+
+def cut_socket(connection: socket.socket) -> None:
+    """Below TLS: an SSLSocket's own `shutdown` would drop the encryption under the thread that is using it."""
+    with contextlib.suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 def store(association: Association, image: Dataset) -> int:

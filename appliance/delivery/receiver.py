@@ -1,12 +1,13 @@
 """The optional C-STORE receiver, for consoles that cannot export to a folder. It only writes files into the inbox."""
 
-import contextlib
 import hashlib
 import logging
 import shutil
 import socket
 import ssl
+import threading
 import uuid
+import weakref
 from pathlib import Path
 from typing import Self
 
@@ -14,11 +15,12 @@ from pydicom import uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from appliance.delivery.link import tune_socket
+from appliance.delivery.link import cut_socket, tune_socket
 from appliance.delivery.settings import ReceiverSettings
 from appliance.delivery.tls import server_context
 from appliance.errors import UsageError
 from appliance.outbox.publish import sync
+from appliance.service.logs import describe, log
 
 RECEIVED = "received"
 MAX_ASSOCIATIONS = 8
@@ -46,14 +48,15 @@ TRANSFER_SYNTAXES = (
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 
-log = logging.getLogger(__name__)
-
 
 class Receiver:
     def __init__(self, settings: ReceiverSettings, inbox: Path, min_free_bytes: int) -> None:
         self._settings = settings
         self._inbox = inbox
         self._min_free_bytes = min_free_bytes
+        self._connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._closing = False
+        self._lock = threading.Lock()
         entity = self._entity = AE(settings.ae_title)
         entity.require_called_aet = True
         entity.require_calling_aet = list(settings.allowed_ae_titles)
@@ -93,42 +96,46 @@ class Receiver:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # An abort would wait for a sender that has stalled mid-message.
-        for association in self._entity.active_associations:
-            if association.dul.socket and (connection := association.dul.socket.socket):
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+        # An abort would wait for a sender that has stalled mid-message or mid-handshake.
+        with self._lock:
+            self._closing = True
+            for connection in self._connections:
+                cut_socket(connection)
         self._entity.shutdown()
 
     def _connected(self, event: evt.Event) -> None:
         connection = tune_socket(event, TIMEOUT_SECONDS)
+        with self._lock:
+            self._connections.add(connection)
+            if self._closing:
+                cut_socket(connection)
         _limit_input(event)
         if isinstance(connection, ssl.SSLSocket):
             try:
                 connection.do_handshake()
             except OSError as error:
-                log.warning("receiver: the TLS handshake with %s failed: %s", event.address[0], error)
+                _turn_away(event, f"the TLS handshake failed ({error})")
                 connection.close()
 
     def _rejected(self, event: evt.Event) -> None:
-        peer, answer = event.assoc.requestor, event.assoc.acceptor.primitive
-        log.warning("receiver: turned away %r at %s: %s", peer.ae_title, peer.address, answer and answer.reason_str)
+        if answer := event.assoc.acceptor.primitive:
+            _turn_away(event, answer.reason_str)
 
     def _store(self, event: evt.Event) -> int:
         try:
             series_uid = str(event.dataset.get("SeriesInstanceUID"))
         except Exception:
-            log.warning("receiver: %r sent an object that is not readable DICOM", event.assoc.requestor.ae_title)
+            _turn_away(event, "the object is not readable DICOM")
             return CANNOT_UNDERSTAND
         content = event.encoded_dataset()
         try:
             if shutil.disk_usage(self._inbox).free - len(content) < self._min_free_bytes:
-                log.warning("receiver: an image is refused because the inbox's disk is low; free some space")
+                _turn_away(event, "the inbox's disk is low; free some space")
                 return OUT_OF_RESOURCES
             # Hashes, so nothing that a sender chose becomes a path, a resend is the same file and none is overwritten.
             self._keep(content, self._inbox / RECEIVED / _digest(series_uid.encode()) / f"{_digest(content)}.dcm")
         except OSError as error:
-            log.error("receiver: cannot write to the inbox: %s", error.strerror)
+            _turn_away(event, f"cannot write to the inbox ({describe(error)})")
             return OUT_OF_RESOURCES
         return SUCCESS
 
@@ -149,6 +156,11 @@ class Receiver:
             sync(folder)
 
 
+def _turn_away(event: evt.Event, problem: str) -> None:
+    peer = event.assoc.requestor
+    log(logging.WARNING, "receiver_refused", ae_title=peer.ae_title or None, address=peer.address, problem=problem)
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
@@ -157,14 +169,14 @@ def _limit_input(event: evt.Event) -> None:
     """pynetdicom buffers whatever length a peer announces. Drop the connection before reading too much."""
     association, transport = event.assoc, event.assoc.dul.socket
     assert transport
-    receive, address, taken = transport.recv, event.address[0], 0
+    receive, taken = transport.recv, 0
 
     def limited(nr_bytes: int) -> bytearray:
         nonlocal taken
         taken += nr_bytes
         limit = MAX_OBJECT_BYTES if association.is_established else MAX_REQUEST_BYTES
         if taken > limit:
-            log.warning("receiver: dropped %s, which sent a message of more than %d MiB", address, limit >> 20)
+            _turn_away(event, f"a message is over the limit of {limit >> 20} MiB")
             raise OSError("message too large")
         return receive(nr_bytes)
 

@@ -14,13 +14,12 @@ from appliance.delivery.link import Link, LinkError, store
 from appliance.delivery.queue import Delivery, DeliveryQueue
 from appliance.delivery.retries import Verdict, delay_after, judge
 from appliance.delivery.settings import Destination
+from appliance.service.logs import describe, log
 
 POLL_SECONDS = 0.5
 TIDY_SECONDS = 3600
 STOP_SECONDS = 3
 """How long a stop waits for the image in flight."""
-
-log = logging.getLogger(__name__)
 
 
 class Sender:
@@ -67,7 +66,7 @@ class _Courier(threading.Thread):
                     self._stopping.wait(POLL_SECONDS)
                     continue
             except OSError as error:
-                log.error("PACS %s: %s", self._pacs, error)
+                log(logging.ERROR, "delivery_queue_fault", pacs=self._pacs, problem=error)
                 failures += 1
             if failures:
                 # The PACS backs off as a whole, or a long queue would hammer one that is down.
@@ -84,11 +83,10 @@ class _Courier(threading.Thread):
         except (LinkError, OSError) as error:
             problem = str(error)
         except Exception as error:
-            # Only the type: a library's message may quote a header value.
-            problem = f"internal fault ({type(error).__name__})"
+            problem = f"internal fault ({describe(error)})"
         # Twice the pause of the PACS, so that a result which it keeps deferring lets later ones past.
         self._queue.postpone(delivery, time.time() + 2 * delay_after(delivery.failures + 1), problem)
-        log.warning("PACS %s: %s will be tried again: %s", self._pacs, delivery.job, problem)
+        log(logging.WARNING, "delivery_postponed", pacs=self._pacs, job=delivery.job, problem=problem)
         return False
 
     def _send(self, delivery: Delivery) -> None:
@@ -108,7 +106,7 @@ class _Courier(threading.Thread):
                     continue
                 if status and meaning not in warnings:
                     warnings.add(meaning)
-                    log.warning("PACS %s: %s is stored with %s", self._pacs, delivery.job, meaning)
+                    log(logging.WARNING, "stored_with_warning", pacs=self._pacs, job=delivery.job, answer=meaning)
                 unsent.remove(name)
                 self._queue.record_progress(delivery, unsent)
         if unsent:
@@ -119,11 +117,11 @@ class _Courier(threading.Thread):
             )
         else:
             self._queue.finish(delivery)
-            log.info("PACS %s: %s is delivered", self._pacs, delivery.job)
+            log(logging.INFO, "delivered", pacs=self._pacs, job=delivery.job)
 
     def _fail(self, delivery: Delivery, problem: str) -> None:
         self._queue.fail(delivery, problem)
-        log.error("PACS %s: %s is not delivered: %s", self._pacs, delivery.job, problem)
+        log(logging.ERROR, "delivery_failed", pacs=self._pacs, job=delivery.job, problem=problem)
 
 
 def _sop_classes(spool: zipfile.ZipFile, names: list[str]) -> set[UID]:
