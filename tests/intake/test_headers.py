@@ -18,6 +18,9 @@ from appliance.intake.rules import SiteRules, skip_reason
 from tests.intake.exports import edit, encode, enhanced, new_instances, only_series, rod_datasets, save, zipped
 from tests.intake.forms import FORMS, set_bytes
 
+# pytest undoes the filter with which omline silences pydicom.
+pytestmark = pytest.mark.filterwarnings("ignore:::pydicom.*")
+
 SYNTAXES = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless]
 
 

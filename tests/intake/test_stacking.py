@@ -193,7 +193,8 @@ def test_an_odd_slice_is_left_out_and_leaves_a_named_gap(odd, code, tmp_path):
 @pytest.mark.parametrize("differs", ["PatientID", "PatientName", "StudyInstanceUID"])
 def test_two_patients_under_the_same_uids_stay_apart(differs, tmp_path):
     one = rod_datasets()
-    other = edit(copy.deepcopy(one), PixelData=lambda k, pixels=rod_datasets(seed=1): pixels[k].PixelData)
+    pixels = rod_datasets(seed=1)
+    other = edit(copy.deepcopy(one), PixelData=lambda k: pixels[k].PixelData)
     save(one + edit(other, **{differs: "1.2"}), tmp_path)
     first, second = find_series([tmp_path]).series
     assert (len(first), len(second), first.uid) == (24, 24, second.uid)
