@@ -10,10 +10,12 @@ from appliance.geometry.frame import HeadFrame, axes_from
 from appliance.landmarks.symmetry import Midplane
 
 LEAST_MATCH = 0.7
-MOST_TILT_DEG = 3.0
+MOST_TILT_DEG = 3.5
 MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.0, 7.5, 5.5
 DISPLACED_GLOBE_MM = (2.5, 4.0)
 """Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
+LOPSIDED_HEAD_MM = (3.0, 4.0)
+"""With the canals this skewed too, the whole head is lopsided, and its symmetry is no better a guide."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,6 @@ class Agreement:
     eye_skew_mm: float
     """How far one eye lies above or behind the other."""
     canal_skew_mm: float
-    crossed_mm: float
-    """The eyes' skew against the line of the canals. A lopsided head skews both pairs alike, and this stays small."""
     off_midline_mm: float
     roll_deg: float
     yaw_deg: float
@@ -35,13 +35,13 @@ class Agreement:
         eyes, canals = np.linalg.norm(np.cross(points[::2] - points[1::2], midplane.normal), axis=1)
         off_midline = np.abs(midplane.offset((points[::2] + points[1::2]) / 2)).max()
         yaw, roll = np.degrees(np.arcsin(axes[1:] @ midplane.normal))
-        crossed = np.linalg.norm(np.cross(points[0] - points[1], unit(points[2] - points[3])))
-        return cls(float(eyes), float(canals), float(crossed), float(off_midline), float(roll), float(yaw))
+        return cls(float(eyes), float(canals), float(off_midline), float(roll), float(yaw))
 
     @property
     def globe_displacement(self) -> float:
-        """From 0, for eyes that mirror each other, to 1."""
-        return float(np.interp(min(self.eye_skew_mm, self.crossed_mm), DISPLACED_GLOBE_MM, (0, 1)))
+        """From 0 to 1: how clearly the eyes, and they alone, are out of line with the skull."""
+        displaced = np.interp(self.eye_skew_mm, DISPLACED_GLOBE_MM, (0, 1))
+        return float(displaced * np.interp(self.canal_skew_mm, LOPSIDED_HEAD_MM, (1, 0)))
 
 
 def disagree(what: str) -> Refusal:

@@ -48,7 +48,7 @@ def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "re
             seen = without_strays(seen, midplane)
             if _fix_a_frame(seen):
                 return _align(volume, cavity, seen, midplane)
-        return align_partly(cavity, seen, mirror, whole, axes)
+        return align_partly(volume, cavity, seen, mirror, whole, axes)
     except Refusal as refusal:
         return Alignment.refused(refusal, seen, cavity.centre)
 
@@ -63,7 +63,7 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
     """From all four landmarks, or from three and the mirror image of the lost one's partner."""
     points = np.array([seen[n].point if n in seen else midplane.mirror(seen[PARTNER[n]].point) for n in NAMES])
     check_distances(points)
-    check_orientation(HeadFrame.from_points(points), cavity)
+    check_orientation(volume, HeadFrame.from_points(points), cavity)
     agreement = Agreement.measure(points, midplane)
     frame = reconcile(points, midplane, agreement)
     notes = [
@@ -82,7 +82,7 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
 
 def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror) -> Alignment:
     """The paper has no checks, but a result marked aligned passes omline's whatever the method."""
-    frame, points = paper_frame(seen, cavity), points_of(seen)
+    frame, points = paper_frame(volume, seen, cavity), points_of(seen)
     rigid = HeadFrame.from_points(points)
     midplane = mirror.fit_base(rigid)
     agreement = Agreement.measure(points, midplane)

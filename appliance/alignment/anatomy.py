@@ -12,9 +12,11 @@ from appliance.landmarks.cavity import Cavity
 EYES_APART_MM, CANALS_APART_MM, EYE_TO_CANAL_MM = (28.0, 88.0), (45.0, 135.0), (32.0, 105.0)
 """From a premature baby to the largest adult."""
 CANALS_TO_EYES = (1.1, 2.2)
-IN_FRONT_MM = 8.0
-"""Behind the ears the cavity dips below the orbitomeatal plane. In front of them it lies above."""
-LEAST_FRONT_ML, LEAST_VAULT_MM = 5.0, 4.0
+PROBE_CENTRE_MM, PROBE_STEP_MM, PROBE_STEPS = (0, -28, 26), 4.0, (16, 10, 6)
+"""A box in front of the ears. Above the orbitomeatal plane it is mostly brain; mirrored below, it holds none."""
+TISSUE_HU, LEAST_TISSUE = -300, 0.2
+UNKNOWN_SHARE, CLEAR_LEAD = 0.3, 0.2
+"""The share of brain assumed for a box that was not scanned, so that one box alone can decide."""
 LOWEST_VAULT_Z, FURTHEST_TURN_DEG = -0.25, 120.0
 """A direct coronal scan tips the vault to the horizontal, and a head on its side turns 90 degrees. Beyond these limits
 the header is wrong."""
@@ -52,23 +54,29 @@ def check_distances(points: Floats) -> None:
             )
 
 
-def vault_height(frame: HeadFrame, cavity: Cavity) -> float:
-    """How far above the frame's plane the front of the cranial cavity lies, in mm; 0 if too little was scanned."""
-    _, back, up = frame.patient_to_head(cavity.points).T
-    front = back < -IN_FRONT_MM
-    if cavity.cell_mm3[front].sum() < 1000 * LEAST_FRONT_ML:
-        return 0.0
-    return float(np.average(up[front], weights=cavity.cell_mm3[front]))
+def vault_side(volume: Volume, frame: HeadFrame, cavity: Cavity) -> int:
+    """1 if the brain lies above the frame's plane and the face below, -1 if the reverse, 0 if the scan cannot tell."""
+    in_head = frame.patient_to_head(cavity.points)
+    shares = []
+    for side in (1, -1):
+        middle = np.multiply(PROBE_CENTRE_MM, (1, 1, side))
+        box = Grid.around(frame.head_to_patient(middle), frame.axes, PROBE_STEP_MM, PROBE_STEPS)
+        tissue = np.mean(volume.sample(box) > TISSUE_HU)
+        size = PROBE_STEP_MM * np.array(PROBE_STEPS)
+        brain = cavity.cell_mm3[(np.abs(in_head - middle) < size / 2).all(axis=1)].sum() / size.prod()
+        shares.append(brain / tissue if tissue >= LEAST_TISSUE else UNKNOWN_SHARE)
+    lead = shares[0] - shares[1]
+    return int(np.sign(lead)) if abs(lead) >= CLEAR_LEAD else 0
 
 
-def check_orientation(frame: HeadFrame, cavity: Cavity) -> None:
+def check_orientation(volume: Volume, frame: HeadFrame, cavity: Cavity) -> None:
     """The vault must lie above the orbitomeatal plane, and the head must lie roughly as its header says."""
-    height = vault_height(frame, cavity)
-    if abs(height) < LEAST_VAULT_MM:
+    side = vault_side(volume, frame, cavity)
+    if not side:
         raise too_little_head()
-    if np.sign(height) * frame.axes[2, 2] < LOWEST_VAULT_Z:
+    if side * frame.axes[2, 2] < LOWEST_VAULT_Z:
         raise upside_down()
-    if height < 0 or frame.axes[0, 0] < np.cos(np.radians(FURTHEST_TURN_DEG)):
+    if side < 0 or frame.axes[0, 0] < np.cos(np.radians(FURTHEST_TURN_DEG)):
         raise Refusal("back_to_front", f"The head is back to front for its header. {CHECK_POSITION}")
 
 

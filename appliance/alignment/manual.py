@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from appliance.alignment.anatomy import check_distances, check_orientation, vault_height
+from appliance.alignment.anatomy import check_distances, check_orientation, vault_side
 from appliance.alignment.outcome import Alignment
 from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats, unit
@@ -49,9 +49,9 @@ def _checked_frame(volume: Volume, cavity: Cavity, points: Floats) -> HeadFrame:
         raise Refusal("landmarks_off_head", "The points do not lie on this head. Check that they are from this scan.")
     if frame.axes[1, 1] < BACKWARDS and frame.axes[0, 0] > 0:
         raise Refusal("landmarks_disagree", "The eyes lie behind the ear canals. Check which point is which.")
-    if vault_height(frame, cavity) < 0 and frame.axes[2, 2] < 0:
+    if vault_side(volume, frame, cavity) < 0 and frame.axes[2, 2] < 0:
         raise Refusal("sides_swapped", "Left and right are swapped. Left is the patient's left.")
-    check_orientation(frame, cavity)
+    check_orientation(volume, frame, cavity)
     midplane = SkullMirror(volume, cavity.centre).fit_base(frame)
     tilt = np.degrees(np.arccos(min(1.0, midplane.normal @ frame.axes[0])))
     if midplane.match > CLEAR_MATCH and tilt > MOST_TILT_DEG:

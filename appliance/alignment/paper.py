@@ -6,6 +6,7 @@ from appliance.alignment.anatomy import check_distances, check_orientation
 from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame, angles_to_axes, degrees_between
+from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
 from appliance.landmarks.points import NAMES, Landmarks, points_of, spoken
 
@@ -21,7 +22,7 @@ def paper_axes(points: Floats) -> Floats:
     return angles_to_axes(*np.degrees([pitch, roll, yaw]))
 
 
-def paper_frame(seen: Landmarks, cavity: Cavity) -> HeadFrame:
+def paper_frame(volume: Volume, seen: Landmarks, cavity: Cavity) -> HeadFrame:
     """Separate angles only approximate a rotation about several axes. A head that they leave crooked is refused."""
     if lost := [spoken(name) for name in NAMES if name not in seen]:
         message = f"Not found: {', '.join(lost)}. The paper's method needs all four landmarks; use the refined method."
@@ -29,7 +30,7 @@ def paper_frame(seen: Landmarks, cavity: Cavity) -> HeadFrame:
     points = points_of(seen)
     check_distances(points)
     rigid = HeadFrame.from_points(points)
-    check_orientation(rigid, cavity)
+    check_orientation(volume, rigid, cavity)
     axes = paper_axes(points)
     if (crooked := degrees_between(axes, rigid.axes)) > MOST_CROOKED_DEG:
         message = f"The paper's angles would leave this head {crooked:.1f} degrees crooked; use the refined method."

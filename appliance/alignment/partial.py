@@ -9,6 +9,7 @@ from appliance.alignment.uncertainty import symmetry_uncertainty
 from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, axes_to_angles
+from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
 from appliance.landmarks.locate import rough_frame
 from appliance.landmarks.points import CANALS, EYES, Landmarks, points_of
@@ -20,11 +21,13 @@ LEAST_CUT_CM2 = 3.0
 WHAT_WAS_DONE = "Roll and yaw are corrected, but pitch is not. To correct it, place the landmarks by hand."
 
 
-def align_partly(cavity: Cavity, seen: Landmarks, mirror: SkullMirror, whole: Midplane, axes: Floats) -> Alignment:
+def align_partly(
+    volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror, whole: Midplane, axes: Floats
+) -> Alignment:
     """`whole` is the whole skull's midplane, and `axes` are those in which `seen` was found."""
     if seen:
         rough = rough_frame(seen, axes, whole)
-        check_orientation(rough, cavity)
+        check_orientation(volume, rough, cavity)
     else:
         rough = _without_landmarks(cavity, whole)
     midplane = mirror.fit_base(rough)

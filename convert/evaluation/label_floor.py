@@ -1,0 +1,65 @@
+"""How much of the error against the labels is the labels' own.
+
+Labels, omline and the skull's symmetry are three estimates of roll and yaw. If their errors are independent, the
+variances of the three pairwise differences give the variance of each (the three-cornered hat).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from appliance.geometry.frame import HeadFrame, degrees_between
+from appliance.landmarks.cavity import find_cavity
+from appliance.landmarks.symmetry import SkullMirror
+from convert.dataset import LabelledHead
+from convert.frame_metrics import FrameReport
+
+LEAST_HEADS, DRAWS = 8, 200
+LABEL_NOISE_MM = (0.3, 0.5)
+"""Per axis. 0.5 puts a label within 1 mm three times out of four."""
+
+
+class LabelFloor(BaseModel):
+    labels_deg: float
+    omline_deg: float
+    perfect_median_deg: dict[float, float]
+    """By label noise: the median frame error that a flawless aligner would score."""
+
+    def __str__(self) -> str:
+        perfect = ", ".join(f"{deg:.2f} degrees at {mm} mm" for mm, deg in self.perfect_median_deg.items())
+        return (
+            f"own error in roll and yaw, RMS degrees: labels {self.labels_deg:.2f}, omline {self.omline_deg:.2f}\n"
+            f"median of a flawless aligner, by the labels' noise per axis: {perfect}"
+        )
+
+
+def measure_label_floor(heads: Sequence[LabelledHead], frames: FrameReport) -> LabelFloor | None:
+    errors = {head.name: head.angle_errors_deg for head in frames.heads if head.status == "aligned"}
+    if len(errors) < LEAST_HEADS:
+        return None
+    found, mirrored = [], []
+    for head in heads:
+        volume, frame, error = head.read_volume(), HeadFrame.from_points(head.point_array), errors.get(head.name)
+        if error and (cavity := find_cavity(volume)):
+            yaw, lift = np.degrees(frame.axes[1:] @ SkullMirror(volume, cavity.centre).fit_base(frame).normal)
+            found += [error.roll, error.yaw]
+            mirrored += [-lift, yaw]
+    shared = float(np.mean(np.multiply(found, mirrored)))  # what both differ from the labels by is the labels' error
+    total = float(np.mean(np.square(found)))
+    labels = float(np.clip(shared, 0, total))
+    return LabelFloor(
+        labels_deg=np.sqrt(labels),
+        omline_deg=np.sqrt(total - labels),
+        perfect_median_deg={mm: _perfect_median(heads, mm) for mm in LABEL_NOISE_MM},
+    )
+
+
+def _perfect_median(heads: Sequence[LabelledHead], noise_mm: float) -> float:
+    random = np.random.default_rng(0)
+    errors = [
+        degrees_between(HeadFrame.from_points(points).axes, HeadFrame.from_points(points + noise).axes)
+        for points in (head.point_array for head in heads)
+        for noise in random.normal(0, noise_mm, (DRAWS, 4, 3))
+    ]
+    return float(np.median(errors))

@@ -1,0 +1,158 @@
+"""Aligned, partial and refused, on the synthetic head, whose true frame is known exactly."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from appliance.alignment.manual import manual_alignment
+from appliance.alignment.paper import paper_axes
+from appliance.geometry.arrays import AIR_HU
+from appliance.geometry.frame import angles_to_axes, axes_to_angles, degrees_between
+from appliance.geometry.volume import Volume
+from appliance.landmarks.points import NAMES
+from convert.evaluation import hardships
+from convert.evaluation.rescan import ball, keep_columns, keep_heights, relabel, rescan
+from convert.frame_metrics import align_volume
+from tests.support.heads import POSE, small_head
+
+
+def error(found, subject):
+    return degrees_between(found.frame.axes, subject.frame.axes)
+
+
+def erased(subject, *landmarks):
+    hole = np.any([ball(subject.volume.stack, subject.points[NAMES.index(name)], 22) for name in landmarks], axis=0)
+    return subject.with_hu(np.where(hole, AIR_HU, subject.volume.hu))
+
+
+@settings(max_examples=5)
+@given(st.tuples(*[st.floats(-35, 35)] * 3))
+def test_the_frame_follows_the_head_into_any_pose(engine, subject, pose):
+    turned = relabel(subject, subject.frame.axes.T @ angles_to_axes(*pose))
+    found = align_volume(turned.volume, engine)
+    assert found.status == "aligned"
+    assert error(found, turned) < 0.7
+    assert np.linalg.norm(found.landmarks["left_eye"].point - turned.points[0]) < 2
+
+
+@pytest.mark.parametrize("pose", [(0, 0, 90), (5, 10, -85), (-75, 0, 5), (0, 70, 0)])
+def test_a_head_on_its_side_or_thrown_back_is_aligned(engine, subject, pose):
+    turned = relabel(subject, subject.frame.axes.T @ angles_to_axes(*pose))
+    found = align_volume(turned.volume, engine)
+    assert found.status == "aligned"
+    assert error(found, turned) < 0.7
+
+
+@pytest.mark.parametrize(
+    ("turn", "code"), [((0, 180, 0), "upside_down"), ((180, 0, 0), "upside_down"), ((0, 0, 180), "back_to_front")]
+)
+def test_a_wrong_patient_position_is_refused_by_name(engine, subject, turn, code):
+    found = align_volume(relabel(subject, angles_to_axes(*turn)).volume, engine)
+    assert (found.status, found.reason.code, found.frame) == ("refused", code, None)
+
+
+def test_slices_stored_in_the_wrong_order_are_refused(align, subject):
+    """A flip of one axis is a mirror image, which must never go out as aligned."""
+    status, result, folder = align(Volume(subject.volume.hu[::-1], subject.volume.stack))
+    assert (status, result.status, result.reason.code, result.head_axes) == (3, "refused", "upside_down", None)
+    assert not (folder / "axial").exists()
+
+
+@pytest.mark.parametrize("lost", ["left_eye", "right_eac"])
+def test_three_landmarks_and_symmetry_are_enough(engine, subject, lost):
+    found = align_volume(erased(subject, lost).volume, engine)
+    assert found.status == "aligned"
+    assert set(found.landmarks) == set(NAMES) - {lost}
+    assert "was not found" in found.notes[0]
+    assert error(found, subject) < 1.2
+
+
+def test_a_displaced_globe_does_not_tilt_the_skull(engine, subject):
+    globe = ball(subject.volume.stack, subject.points[0], 17)
+    moved = subject.with_hu(np.where(globe, np.roll(subject.volume.hu, -3, axis=1), subject.volume.hu))
+    found = align_volume(moved.volume, engine)
+    assert np.linalg.norm(found.landmarks["left_eye"].point - subject.points[0]) > 3
+    assert found.frame.angles[1:] == pytest.approx(POSE[1:], abs=0.5)
+    assert "globe" in found.notes[0]
+
+
+def test_a_lens_sparing_scan_is_partial(align, subject):
+    bowed = rescan(subject, subject.frame.axes.T @ angles_to_axes(18, 4, -6), 3.0)
+    status, result, folder = align(keep_heights(bowed, low=bowed.points[:2, 2].max() + 12).volume)
+    assert (status, result.status, result.reason.code) == (3, "partial", "eyes_not_found")
+    assert (result.angles_deg.roll, result.angles_deg.yaw) == pytest.approx((4, -6), abs=1)
+    assert result.landmarks["left_eye"] is None
+    assert any((folder / "axial").iterdir())
+
+
+def test_a_scan_that_starts_above_the_ears_is_partial_unless_upside_down(engine, subject):
+    vault = keep_heights(subject, low=subject.points[:, 2].max() + 15)
+    found = align_volume(vault.volume, engine)
+    assert (found.status, found.angles.pitch, found.landmarks) == ("partial", None, {})
+    assert found.frame.angles[1:] == pytest.approx(POSE[1:], abs=2)
+    assert align_volume(relabel(vault, angles_to_axes(roll=180)).volume, engine).reason.code == "upside_down"
+
+
+def test_a_defaced_scan_is_partial(engine, subject):
+    found = align_volume(erased(subject, "left_eye", "right_eye").volume, engine)
+    assert (found.status, found.reason.code) == ("partial", "eyes_not_found")
+
+
+@pytest.mark.parametrize("columns", [(0, 82), (78, 160)])
+def test_half_a_head_is_refused(engine, subject, columns):
+    assert align_volume(keep_columns(subject, *columns).volume, engine).reason.code == "half_head"
+
+
+def test_a_wrong_pixel_spacing_is_refused(engine, subject):
+    stack = subject.volume.stack
+    larger = replace(stack, pixel_mm=(1.45 * stack.pixel_mm[0], stack.pixel_mm[1]))
+    found = align_volume(Volume(subject.volume.hu, larger), engine)
+    assert (found.status, found.reason.code) == ("refused", "implausible_distances")
+
+
+def test_motion_between_the_ears_and_the_eyes_is_refused(engine, subject):
+    chin_up = rescan(subject, subject.frame.axes.T @ angles_to_axes(-25), 3.0)
+    found = align_volume(hardships.moved(chin_up, np.random.default_rng(0)).volume, engine)
+    assert (found.status, found.reason.code) == ("refused", "landmarks_disagree")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_is_not_a_head_is_refused(engine, subject, seed):
+    assert align_volume(hardships.not_a_head(subject, np.random.default_rng(seed)).volume, engine).status == "refused"
+
+
+def test_the_papers_angles_are_the_smaller_of_each_pair():
+    points = np.array([[30, -80, -8], [-30, -83, -10], [50, 0, 0], [-50, 0, -1]], float)
+    expected = np.degrees([np.arctan(8 / 80), -np.arctan(1 / 100), np.arctan(3 / 60)])
+    assert axes_to_angles(paper_axes(points)) == pytest.approx(expected)
+
+
+def test_the_papers_method_aligns_a_mild_tilt(align):
+    status, result, _ = align(small_head((-10, 2, 3)).volume, "--method", "paper")
+    assert (status, result.method) == (0, "paper")
+    assert degrees_between(np.array(result.head_axes), angles_to_axes(-10, 2, 3)) < 1.5
+
+
+def test_the_papers_method_refuses_a_head_that_it_would_leave_crooked(engine):
+    found = align_volume(small_head((-25, 15, 25)).volume, engine, "paper")
+    assert (found.status, found.reason.code) == ("refused", "too_tilted_for_method")
+
+
+@pytest.mark.parametrize(
+    ("order", "shift", "code"),
+    [
+        ((0, 1, 2, 3), 0, None),
+        ((1, 0, 3, 2), 0, "sides_swapped"),
+        ((1, 0, 2, 3), 0, "landmarks_disagree"),
+        ((2, 3, 0, 1), 0, "implausible_distances"),
+        ((0, 1, 2, 3), (45, 0, 0), "landmarks_off_head"),
+        ((0, 1, 2, 3), (0, 0, -200), "landmark_outside_scan"),
+    ],
+)
+def test_points_placed_by_a_person_are_checked(subject, order, shift, code):
+    found = manual_alignment(subject.volume, dict(zip(NAMES, subject.points[list(order)] + shift, strict=True)))
+    assert (found.reason and found.reason.code) == code
+    assert (found.status == "aligned") == (code is None)

@@ -1,0 +1,55 @@
+"""Accuracy on real heads, through `omline evaluate`."""
+
+import json
+
+import numpy as np
+import pytest
+
+from appliance.cli.main import main
+from appliance.geometry.frame import angles_to_axes, degrees_between
+from appliance.landmarks.labels import save_labelled
+from appliance.landmarks.points import NAMES
+from convert.evaluation.rescan import rescan
+from convert.frame_metrics import align_volume
+
+
+def test_every_test_head_is_aligned_close_to_its_labels(data, tmp_path, capsys):
+    assert main(["evaluate", str(data), "--engine", "cpu", "--no-boxes", "--out", str(tmp_path)]) == 0
+    frames = json.loads((tmp_path / "evaluation.json").read_text())["frames"]
+    assert frames["outcomes"] == {"aligned": 13}
+    assert frames["frame_deg"]["median"] < 0.65
+    assert frames["frame_deg"]["worst"] < 1.2
+    assert "13 aligned" in capsys.readouterr().out
+
+
+def test_a_short_stress_set_has_no_wrong_result(data, tmp_path, capsys):
+    options = ["--engine", "cpu", "--split", "validation", "--no-boxes", "--stress", "24", "--out", str(tmp_path)]
+    assert main(["evaluate", str(data), *options]) == 0
+    assert "24 cases; 0 aligned and wrong" in capsys.readouterr().out
+    cases = json.loads((tmp_path / "evaluation.json").read_text())["stress"]["cases"]
+    assert {case["status"] for case in cases} == {"aligned", "partial", "refused"}
+
+
+def test_a_thin_head_gives_one_frame_in_another_pose(engine, real_subject):
+    subject, turn = real_subject("vhm-head"), angles_to_axes(30, -25, 33)
+    first, second = (align_volume(scan.volume, engine) for scan in (subject, rescan(subject, turn, 1.0)))
+    assert degrees_between(first.frame.axes @ turn, second.frame.axes) < 0.1
+
+
+def test_a_real_displaced_globe_is_noticed(engine, real_subject):
+    found = align_volume(real_subject("invesalius-cranium").volume, engine)
+    assert found.status == "aligned"
+    assert "globe" in found.notes[0]
+
+
+def test_evaluate_scores_a_sites_own_labels(subject, tmp_path, capsys):
+    """Labels that are 2 degrees off show as an error of 2 degrees."""
+    points = subject.frame.head_to_patient(subject.frame.patient_to_head(subject.points) @ angles_to_axes(pitch=2))
+    save_labelled(tmp_path, "one", subject.volume, dict(zip(NAMES, points.tolist(), strict=True)), "patient")
+    assert main(["evaluate", str(tmp_path), "--engine", "cpu"]) == 2
+    assert "--split" in capsys.readouterr().err
+    assert main(["evaluate", str(tmp_path), "--engine", "cpu", "--split", "all", "--out", str(tmp_path / "out")]) == 0
+    evaluation = json.loads((tmp_path / "out" / "evaluation.json").read_text())
+    assert evaluation["frames"]["frame_deg"]["worst"] == pytest.approx(2, abs=0.6)
+    assert np.isfinite(evaluation["frames"]["landmark_mm"]["left_eye"]["worst"])
+    assert any((tmp_path / "out").glob("*.png"))
