@@ -23,7 +23,8 @@ INDEX = "heads.json"
 MARKUPS_SUFFIX = ".mrk.json"
 OUTSIDE_MM = 5.0
 """How far past the edge of the scan a landmark can still be placed."""
-EYE_ABOVE_HU = -500
+FACING_BACK = -0.5
+"""The cosine of 120 degrees. No neck turns that far, but RAS read as LPS turns a head by 180."""
 
 Parsed = TypeVar("Parsed")
 
@@ -61,9 +62,9 @@ def load_heads(folder: Path, *, unlabelled: bool = False) -> list[LabelledHead]:
     for path in (path for place in places for path in sorted(place.glob("[!.]*.json")) if path.name != INDEX):
         if path.name.endswith(MARKUPS_SUFFIX):
             markups[path.name.removesuffix(MARKUPS_SUFFIX)] = path
-        elif path.stem in labels:
-            raise UsageError(f"{path.stem} is labelled twice; remove {path} or its other label")
         elif _is_label(path):
+            if path.stem in labels:
+                raise UsageError(f"{path.stem} is labelled twice; remove {path} or its other label")
             labels[path.stem] = read_json(path, Label)
     if unlabelled:
         blank = Label(landmarks=dict.fromkeys(NAMES))
@@ -85,14 +86,14 @@ def check_labels(head: LabelledHead, volume: Volume) -> None:
             raise UsageError(
                 f"{head.name}: {name} lies outside the scan; give LPS millimetres, or null if it is absent"
             )
-        if name.endswith("eye") and not _hu_at(volume, point) > EYE_ABOVE_HU:
-            raise UsageError(f"{head.name}: {name} lies in air; check that the labels are this scan's, and in LPS")
     if not head.is_complete:
         return
     left_eye, right_eye, left_eac, right_eac = head.point_array
     if (left_eye - right_eye) @ (left_eac - right_eac) <= 0:
         raise UsageError(f"{head.name}: the eyes and the canals disagree on which side is the patient's left")
-    superior = HeadFrame.from_points(head.point_array).axes[2]
+    _, posterior, superior = HeadFrame.from_points(head.point_array).axes
+    if posterior[1] < FACING_BACK:
+        raise UsageError(f"{head.name}: its labels face backwards; give LPS coordinates, not RAS")
     if not superior[2] > 0:
         raise UsageError(f"{head.name}: left and right are swapped in its labels, or eyes and canals are")
 
@@ -124,8 +125,3 @@ def _head(name: str, label: Label, markups: Path | None, places: Sequence[Path])
     scan = open_scan(find_scan(name, places))
     patient = label.patient or scan.patient or name
     return LabelledHead(name, patient, label.split, points, label.slice_mm or scan.slice_mm, scan.read)
-
-
-def _hu_at(volume: Volume, point: Floats) -> float:
-    index = np.rint(volume.stack.patient_to_index(point)[::-1]).astype(int)
-    return float(volume.hu[*index.clip(0, np.array(volume.hu.shape) - 1)])

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
 import hashlib
+import io
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,8 +61,8 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise UsageError(f"{path}: {refusal}") from None
-    except RuntimeError:  # SimpleITK's only error, and its text is a C++ trace
-        raise UsageError(f"{path} is damaged or is not a NIfTI volume") from None
+    except (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error):  # SimpleITK's RuntimeError is a C++ trace
+        raise UsageError(f"{path} is damaged, cut short or not a NIfTI volume") from None
 
 
 def _open_nifti(path: Path) -> Scan:
@@ -67,11 +71,14 @@ def _open_nifti(path: Path) -> Scan:
     reader.ReadImageInformation()
     if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1 or min(reader.GetSize()) < 2:
         raise UsageError(f"{path} must hold one 3D volume of Hounsfield units")
-    return Scan(max(reader.GetSpacing()), None, partial(_read_nifti, path))
+    size = float(reader.GetMetaData("vox_offset")) + prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) / 8
+    return Scan(max(reader.GetSpacing()), None, partial(_read_nifti, path, size))
 
 
-def _read_nifti(path: Path) -> Volume:
-    with _reading(path):
+def _read_nifti(path: Path, size: float) -> Volume:
+    with _reading(path), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        if file.seek(0, io.SEEK_END) < size:  # SimpleITK would fill in the rest without a word
+            raise EOFError
         image = sitk.DICOMOrient(sitk.ReadImage(path, sitk.sitkFloat32), "LPS")
     axes = np.reshape(image.GetDirection(), (3, 3)).T
     grid = Grid(np.array(image.GetOrigin()), axes, np.array(image.GetSpacing()), image.GetSize())

@@ -65,8 +65,8 @@ def _check(arguments: argparse.Namespace) -> None:
     """Whatever can be refused is refused before the long part."""
     if arguments.compare and arguments.start:
         raise UsageError("--compare trains from scratch, so it takes no --from")
-    if len(arguments.notes) > MOST_NOTES:
-        raise UsageError(f"--notes is over {MOST_NOTES} characters")
+    if len(arguments.notes) + len(str(arguments.same_patient)) > MOST_NOTES:
+        raise UsageError(f"--notes and --same-patient go into the card, which holds {MOST_NOTES} characters of them")
     if out := arguments.out:
         if out.suffix != ".onnx":
             raise UsageError(f"--out names the model file, so it must end in .onnx, as in {out / 'site.onnx'}")

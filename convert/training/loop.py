@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import pickle
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -140,7 +141,10 @@ def _save(checkpoint: Path, parts: dict[str, torch.nn.Module | torch.optim.Optim
 def _restore(checkpoint: Path, parts: dict[str, torch.nn.Module | torch.optim.Optimizer]) -> int:
     if not checkpoint.exists():
         return 0
-    state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    try:
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        raise UsageError(f"{checkpoint} cannot be read; remove it to start again") from None
     for name, part in parts.items():
         part.load_state_dict(state[name])
     return int(state["steps"])

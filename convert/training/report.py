@@ -67,6 +67,7 @@ def compare_models(
 
 def _measure(model: Model, material: Material, threads: int) -> Scores:
     with CpuEngine(model, threads=threads) as engine:
+        # Exported pictures have one size, which the starting model may not share.
         examples = material.examples if model.card.input_shape == material.card.input_shape else None
         return Scores(
             detection=score(engine.detect, examples(), model.card, count_cost(model.data)) if examples else None,

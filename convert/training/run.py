@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import onnx
 import torch
 
 from appliance.errors import UsageError
@@ -17,6 +18,7 @@ from convert.training.material import Material, read_material
 from convert.training.progress import show_progress
 from convert.training.recipe import Recipe
 from convert.training.report import compare_models
+from engines.cache import write_whole
 from engines.model import CARD_KEY, Model, load_model, read_metadata, read_model_file
 
 
@@ -48,10 +50,10 @@ def train(data: Path, out: Path, recipe: Recipe, device: torch.device, notes: st
 
         after = export_model(weights, scratch / "after.onnx", material.card)
         report = compare_models(recipe, material, before, after, torch.get_num_threads())
-        provenance = "\n".join(filter(None, [report.provenance, notes]))
+        provenance = f"{report.provenance}\n{notes}".strip()
         out.with_suffix(".pt").write_bytes(weights.read_bytes())
         out.with_suffix(".report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
-        export_model(weights, out, material.card.model_copy(update={"provenance": provenance}))
+        write_whole(out, _with_provenance(after, provenance))
     checkpoint.unlink()
     return report.text
 
@@ -64,6 +66,13 @@ def _starting_model(start: Path, scratch: Path) -> Model:
         raise UsageError(f"fine-tuning needs the weights that {start} was made from, as {weights}")
     has_card = model.exists() and CARD_KEY in read_metadata(read_model_file(model), model)
     return load_model(model) if has_card else export_model(weights, scratch / f"{start.stem}.onnx")
+
+
+def _with_provenance(model: Model, provenance: str) -> bytes:
+    graph = onnx.load_from_string(model.data)
+    card = model.card.model_copy(update={"provenance": provenance})
+    onnx.helper.set_model_props(graph, {CARD_KEY: card.model_dump_json()})
+    return graph.SerializeToString()
 
 
 def _checkpoint_path(out: Path, recipe: Recipe, material: Material) -> Path:
