@@ -8,10 +8,13 @@ Sliding each ring towards its neighbour does neither. The slices that were scann
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import maximum_filter
 
 from appliance.render.filters import Singles, bilinear, blur
+
+Greys = NDArray[np.uint8]
 
 SHRINK = 4
 """The shift is smooth, so it is found on planes this much smaller."""
@@ -26,23 +29,25 @@ CHANGE = 0.08
 """Where two planes differ by less than this share of the saturation, a plain fade does as well."""
 
 
-def fill_between(planes: Singles, parts: int, saturation: float) -> Singles:
+def fill_between(planes: Greys, parts: int, saturation: int) -> Greys:
     """Divides each gap into `parts`. Values above `saturation` count alike when the planes are matched."""
     size = planes.shape[:0:-1]
-    small = np.array([Image.fromarray(np.minimum(plane / saturation, 1)).reduce(SHRINK) for plane in planes])
+    small = np.array([Image.fromarray(np.minimum(plane, saturation)).reduce(SHRINK) for plane in planes], np.float32)
+    small /= saturation
     shifts = _shifts(small) * SHRINK
     changing = maximum_filter(np.abs(np.diff(small, axis=0)) > CHANGE, (1, 3, 3))
-    filled = np.empty(((len(planes) - 1) * parts + 1, *planes.shape[1:]), np.float32)
+    filled = np.empty(((len(planes) - 1) * parts + 1, *planes.shape[1:]), np.uint8)
     filled[::parts] = planes
-    for k, (lower, upper) in enumerate(pairwise(planes)):
+    for k, (lower, upper) in enumerate(pairwise(plane.astype(np.float32) for plane in planes)):
         at = np.flatnonzero(Image.fromarray(changing[k]).resize(size, Image.Resampling.NEAREST))
         place = np.array(np.divmod(at, size[0]), np.float32)
         shift = np.array([bilinear(axis, *((place + 0.5) / SHRINK - 0.5)) for axis in shifts[:, k]])
         for part in range(1, parts):
-            t, between = part / parts, filled[k * parts + part]
-            between[:] = lower + t * (upper - lower)
+            t = part / parts
+            between = lower + t * (upper - lower)
             below, above = bilinear(lower, *(place - t * shift)), bilinear(upper, *(place + (1 - t) * shift))
             between.put(at, below + t * (above - below))
+            filled[k * parts + part] = np.rint(between)
     return filled
 
 

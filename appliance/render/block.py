@@ -4,6 +4,7 @@ The block keeps the scan's own axes. Shrinking slices is several times quicker t
 slices be smoothed across but not within. Only the vertices of the finished mesh are moved into the head's frame.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 from appliance.geometry.arrays import UNSCANNED, Floats, StoredHU
 from appliance.geometry.stack import Stack
 from appliance.geometry.volume import Volume
-from appliance.render.between import fill_between
+from appliance.render.between import Greys, fill_between
 from appliance.render.filters import Singles
 from appliance.render.views import Block
 
@@ -49,38 +50,38 @@ def smooth_block(volume: Volume, points: Floats, floor_hu: int, ceiling_hu: int)
     columns, rows, slices = (np.ceil((extent_mm / VOXEL_MM + 2) / CELL).astype(int) * CELL - 2).tolist()
     even = np.linspace(depths[0], depths[-1], slices)
 
+    greys = np.empty((len(source), rows, columns), np.uint8)
+    for grey, scanned in zip(greys, source, strict=True):
+        wide = ((np.clip(scanned, floor_hu, ceiling_hu) - floor_hu) // HU_PER_GREY).astype(np.uint8)
+        grey[:] = Image.fromarray(wide).resize((columns, rows), Image.Resampling.BILINEAR)
     neighbour = float(np.interp(max(stack.pixel_mm), *IN_PLANE_BLUR))
-    planes = np.empty((len(source), rows, columns), np.float32)
-    for plane, scanned in zip(planes, source, strict=True):
-        grey = ((np.clip(scanned, floor_hu, ceiling_hu) - floor_hu) // HU_PER_GREY).astype(np.uint8)
-        plane[:] = Image.fromarray(grey).resize((columns, rows), Image.Resampling.BILINEAR)
-        _soften(plane, neighbour)
     hu = np.full((slices + 2, rows + 2, columns + 2), UNSCANNED, np.int16)
-    _blend(planes, depths, even, floor_hu, hu[1:-1, 1:-1, 1:-1])
+    for plane, blended in zip(hu[1:-1, 1:-1, 1:-1], _blend(greys, depths, even), strict=True):
+        plane[:] = _soften(blended, neighbour) * HU_PER_GREY + floor_hu
     _mark_padding(source, np.rint(np.interp(even, depths, np.arange(len(depths)))), hu[1:-1, 1:-1, 1:-1])
     return Block(hu, _block_stack(stack, low[:2], (high - low)[:2], (columns, rows), even))
 
 
-def _soften(plane: Singles, neighbour: float) -> None:
+def _soften(plane: Singles, neighbour: float) -> Singles:
     for lines in (plane, plane.T):
         lines[1:-1] += neighbour * (lines[:-2] + lines[2:] - 2 * lines[1:-1])
+    return plane
 
 
-def _blend(planes: Singles, depths: Floats, even: Floats, floor_hu: int, hu: StoredHU) -> None:
-    """Fills `hu` with the planes, which lie at `depths`, resampled at `even`."""
+def _blend(planes: Greys, depths: Floats, even: Floats) -> Iterator[Singles]:
+    """The planes, which lie at `depths`, resampled at `even`."""
     parts = min(MOST_PARTS, int(np.ceil(np.quantile(np.diff(depths), 0.8) / FINE_STEP_MM)))
     blur_mm = np.clip(BLUR_STEPS * np.median(np.diff(depths)), *BLUR_LIMITS_MM)
     if parts > 1:
-        planes = fill_between(planes, parts, MATCHED_HU / HU_PER_GREY)
+        planes = fill_between(planes, parts, MATCHED_HU // HU_PER_GREY)
         depths = np.interp(np.arange(len(planes)) / parts, np.arange(len(depths)), depths)
     steps = np.gradient(depths)
     sigma = np.maximum(BLUR_STEPS * np.interp(even, depths, steps), blur_mm)
     distance = np.abs(even[:, None] - depths) / sigma[:, None]
     weights = np.exp(-(distance**2) / 2) * steps * (distance < 3)
-    weights = (HU_PER_GREY * weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
-    for plane, row in zip(hu, weights, strict=True):
+    for row in (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32):
         first, last = np.flatnonzero(row)[[0, -1]]
-        plane[:] = np.tensordot(row[first : last + 1], planes[first : last + 1], 1) + floor_hu
+        yield np.tensordot(row[first : last + 1], planes[first : last + 1].astype(np.float32), 1)
 
 
 def _mark_padding(source: StoredHU, nearest: Floats, hu: StoredHU) -> None:

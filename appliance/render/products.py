@@ -1,20 +1,23 @@
 """The `3d` folder of a result."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from appliance.dicomout.capture import write_captures
+from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.job import Case
 from appliance.landmarks.markups import write_markups
 from appliance.reformat.resolution import is_low_resolution, slice_mm
 from appliance.render.renderer import Renderer, RenderError
+from appliance.render.settings import RenderSettings
 from appliance.render.tissue import Body, skin_block, skull_block
-from appliance.render.views import Order, Pictures, stage_of
+from appliance.render.views import Block, Order, Pictures, Subject, stage_of
 
 
 def write_3d(case: Case, renderer: Renderer, folder: Path) -> Pictures:
     """Fills `folder/3d` and returns its pictures by name. Raises RenderError."""
-    volume, alignment, settings = case.volume, case.alignment, case.settings.render
+    volume, alignment = case.volume, case.alignment
     if volume is None or alignment.frame is None:
         raise RenderError("the head has no frame")
     folder = folder / "3d"
@@ -22,15 +25,24 @@ def write_3d(case: Case, renderer: Renderer, folder: Path) -> Pictures:
     write_markups(folder / "landmarks.mrk.json", {name: mark.point for name, mark in alignment.landmarks.items()})
 
     stage, cautions = stage_of(alignment, alignment.frame), _cautions(case, volume)
-    body = Body.find(volume, stage)
-    skull = skull_block(volume, body, settings.bone_hu)
-    pictures = renderer.draw(Order("skull", skull, stage, cautions, folder))
-    if settings.volume_rendering:
-        pictures |= renderer.draw(Order("volume", skull, stage, cautions, folder))
-    if settings.skin:
-        pictures |= renderer.draw(Order("skin", skin_block(volume, body), stage, cautions, folder))
+    pictures: Pictures = {}
+    for subject, block in _blocks(volume, stage, case.settings.render):
+        pictures |= renderer.draw(Order(subject, block, stage, cautions, folder))
     write_captures(case, pictures, "views", folder / "dicom")
     return pictures
+
+
+def _blocks(volume: Volume, stage: HeadFrame, settings: RenderSettings) -> Iterator[tuple[Subject, Block]]:
+    try:
+        body = Body.find(volume, stage)
+        skull = skull_block(volume, body, settings.bone_hu)
+        yield "skull", skull
+        if settings.volume_rendering:
+            yield "volume", skull
+        if settings.skin:
+            yield "skin", skin_block(volume, body)
+    except (ValueError, IndexError, MemoryError) as error:  # no scan, however odd, may lose its DICOM series to this
+        raise RenderError(f"the scan gives no surface ({type(error).__name__})") from error
 
 
 def _cautions(case: Case, volume: Volume) -> list[str]:

@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -28,8 +30,7 @@ class RenderError(Exception):
 class Renderer:
     """Starts in the background on entry. A child that dies or hangs is replaced at the next call."""
 
-    def __init__(self, *, deadline_s: float = DEADLINE_S) -> None:
-        self._deadline_s = deadline_s
+    def __init__(self) -> None:
         self._backends: list[Backend] = ["egl", "osmesa"] if _has_gpu() else ["osmesa"]
         self._child: _Child | None = None
         self._lock = threading.Lock()
@@ -37,7 +38,8 @@ class Renderer:
 
     def __enter__(self) -> Self:
         self._open = True
-        self._child = _Child(self._backends[0], self._deadline_s)
+        with suppress(RenderError):  # the first call tries again, and says why it cannot
+            self._child = _Child(self._backends[0])
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -65,12 +67,15 @@ class Renderer:
             except RenderError:
                 self._give_up_on_child()
                 raise
+            except BaseException:
+                self._drop_child()  # or its late answer would be taken for the next patient's
+                raise
 
     def _ready_child(self) -> _Child:
         if self._child and self._child.description and self._child.process.poll() is not None:
             self._drop_child()  # it died while idle, which need not cost this job anything
         while self._open:
-            self._child = self._child or _Child(self._backends[0], self._deadline_s)
+            self._child = self._child or _Child(self._backends[0])
             try:
                 self._child.wait_until_ready()
                 return self._child
@@ -93,11 +98,10 @@ class Renderer:
 
 
 class _Child:
-    def __init__(self, backend: Backend, deadline_s: float) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.description: str | None = None
-        self._deadline_s = deadline_s
         self._connection, theirs = Pipe()
-        with theirs:
+        try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "appliance.render.worker", backend, str(theirs.fileno())],
                 stdin=subprocess.PIPE,  # never written to: the child ends when it closes
@@ -107,6 +111,10 @@ class _Child:
                 process_group=0,  # Ctrl-C is for the parent to handle
                 env=_environment(backend),
             )
+        except OSError as error:
+            raise RenderError(f"the renderer could not start: {error.strerror}") from None
+        finally:
+            theirs.close()
 
     def wait_until_ready(self) -> str:
         self.description = self.description or str(self.ask(None))
@@ -114,7 +122,8 @@ class _Child:
 
     def ask(self, request: Order | None) -> Any:
         """Sends the request, if any, and waits for one answer. Killing the child at the deadline ends either wait."""
-        timer = threading.Timer(self._deadline_s, self.process.kill)
+        began = time.monotonic()
+        timer = threading.Timer(DEADLINE_S, self.process.kill)
         timer.daemon = True
         timer.start()
         try:
@@ -122,7 +131,9 @@ class _Child:
                 self._connection.send(request)
             answer, error = self._connection.recv()
         except (EOFError, OSError):
-            raise RenderError(f"the renderer died or gave no answer in {self._deadline_s:g} s") from None
+            hung = time.monotonic() - began >= DEADLINE_S
+            what = f"gave no answer in {DEADLINE_S:g} s" if hung else "died"
+            raise RenderError(f"the renderer {what}") from None
         finally:
             timer.cancel()
         if error:

@@ -37,6 +37,7 @@ class Studio:
         self._actor = vtkActor()
         self._actor.SetMapper(self._mapper)
         self._actor.GetProperty().LightingOff()
+        self._actor.GetProperty().BackfaceCullingOn()
         self._scene.AddActor(self._actor)
 
     def check(self) -> str:

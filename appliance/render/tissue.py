@@ -101,7 +101,7 @@ def _erase_strays(block: Block, volume: Volume, body: Body, reach: int) -> None:
     """Large loose pieces within the body stay: a fragment, a bone flap, the plates of an infant's vault."""
     solid = _pool(block.hu) >= 0
     cells = np.argwhere(solid)
-    piece = ndimage.label(solid, np.ones((3, 3, 3)))[0][solid]
+    piece = ndimage.label(solid)[0][solid]
     points = block.stack.index_to_patient(2 * cells[:, ::-1] + 0.5)
     inside, near = body.holds(points, reach)
     total, within = np.bincount(piece, minlength=1), np.bincount(piece, inside, minlength=1)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from appliance.alignment.outcome import Alignment
 
 Pictures = dict[str, Image]
+Subject = Literal["skull", "skin", "volume"]
 
 FIELD_MM = 256.0
 PIXELS = 768
@@ -60,7 +61,7 @@ class Block:
 class Order:
     """What the renderer is asked to draw."""
 
-    subject: Literal["skull", "skin", "volume"]
+    subject: Subject
     block: Block
     """Its surface is where it crosses zero."""
     stage: HeadFrame
