@@ -13,7 +13,7 @@ from appliance.job import Case
 
 Kind = Literal["summary", "notice", "views"]
 
-SUBJECTS: dict[Kind, str] = {"summary": "omline summary", "notice": "NOT ALIGNED omline notice", "views": "omline 3D"}
+SUBJECTS: dict[Kind, str] = {"summary": "omline summary", "notice": "omline notice", "views": "omline 3D"}
 
 
 def write_captures(case: Case, pictures: dict[str, Image], kind: Kind, folder: Path) -> None:

@@ -38,6 +38,8 @@ def baseline_name(case: Case) -> str | None:
 def _warnings(case: Case) -> list[tuple[str, str]]:
     alignment, coverage, job = case.alignment, case.coverage, case.job
     found = []
+    if alignment.status == "refused":
+        found.append(("NOT ALIGNED", "Not aligned: omline made no reformats of this series."))
     if coverage and not coverage.whole:
         lacks = [f"the head is cut off at the {side}" for side in coverage.cut_off]
         lacks += [f"slices missing: {coverage.missing_slices}"] if coverage.missing_slices else []

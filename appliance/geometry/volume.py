@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import SimpleITK as sitk
 
-from appliance.geometry.arrays import AIR_HU, UNSCANNED, Floats, SampledHU, StoredHU
+from appliance.geometry.arrays import UNSCANNED, Floats, SampledHU, StoredHU
 from appliance.geometry.grid import Grid
 from appliance.geometry.stack import Stack
 
@@ -43,8 +43,12 @@ class Volume:
         """
         if interpolator in ("nearest", "linear") or not self._has_padding:
             return self._resample(self._image, grid, interpolator)
-        # A wide kernel would spread NaN far, so it runs on air and takes its mask from the linear one.
-        filled = sitk.GetImageFromArray(np.where(self.hu == UNSCANNED, np.int16(AIR_HU), self.hu))
+        from scipy.ndimage import distance_transform_edt
+
+        # A wide kernel would spread NaN far and make air ring into tissue. So it runs on padding that repeats
+        # the nearest scanned voxel, and takes its mask from the linear kernel.
+        nearest = distance_transform_edt(self.hu == UNSCANNED, return_distances=False, return_indices=True)
+        filled = sitk.GetImageFromArray(self.hu[tuple(nearest)])
         hu = self._resample(filled, grid, interpolator)
         hu[np.isnan(self._resample(self._image, grid, "linear"))] = np.nan
         return hu

@@ -9,6 +9,8 @@ from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
 
 SURVEY_STEP_MM = 3.0
+SOLID_HU = -300
+"""Under fat, and over wood and dense foam."""
 TISSUE_HU = -700
 """Low enough for the rim of an ear in a thick slice, high enough to leave out foam and blankets."""
 REACH_MM = np.array([[-140, -180, -200], [140, 180, 200]])
@@ -31,43 +33,44 @@ def head_box(volume: Volume, frame: HeadFrame, centre: Floats) -> Floats:
     survey = Grid.around(
         frame.head_to_patient((low + high) / 2), frame.axes, SURVEY_STEP_MM, (high - low) // SURVEY_STEP_MM + 1
     )
-    tissue = volume.sample(survey) > TISSUE_HU
-    if not tissue.any():
+    hu = volume.sample(survey)
+    first = frame.patient_to_head(survey.origin) - middle
+    k, j, _ = np.ogrid[: survey.size[2], : survey.size[1], :1]
+    nape = (first[2] + SURVEY_STEP_MM * k < NAPE_MM) & (first[1] + SURVEY_STEP_MM * j > 0)
+    dense, tissue = hu > SOLID_HU, (hu > TISSUE_HU) & ~nape
+    solid = head = _solid_body(dense & ~nape)
+    if not solid.any():
         return np.array([low, high])
+    for _ in range(round(THIN_PARTS_MM / SURVEY_STEP_MM)):
+        head = _dilated(head) & tissue
 
     def bounds(mask: Mask) -> Floats:
         return frame.patient_to_head(survey.index_to_patient(_index_bounds(mask)))
 
-    solid = head = _solid_body(tissue)
-    for _ in range(round(THIN_PARTS_MM / SURVEY_STEP_MM)):
-        head = _dilated(head) & tissue
-    first = frame.patient_to_head(survey.origin) - middle
-    k, j, _ = np.ogrid[: survey.size[2], : survey.size[1], :1]
-    nape = (first[2] + SURVEY_STEP_MM * k < NAPE_MM) & (first[1] + SURVEY_STEP_MM * j > 0)
-    floor = bounds(head)[0, 2]
-    if (solid & ~nape).any():
-        solid, head = solid & ~nape, head & ~nape
-
     box, skull = bounds(head), bounds(solid)
-    box[0, 2] = floor
     box[:, 0] = min(box[0, 0], skull[0, 0] - EAR_MM), max(box[1, 0], skull[1, 0] + EAR_MM)
     # What stands off the back and the top of a head is nearly always its holder.
     box[1, 1:] = np.minimum(box[1, 1:], skull[1, 1:] + MARGIN_MM)
+    box[0, 2] = bounds(head | _dilated(_eroded(dense)))[0, 2]  # the neck may reach lower than the face
     return np.clip(box + np.array([[-MARGIN_MM], [MARGIN_MM]]), low, high)
 
 
-def _solid_body(tissue: Mask) -> Mask:
+def _solid_body(dense: Mask) -> Mask:
     """The largest piece that is left when everything as thin as a head holder is taken away."""
-    pieces, count = ndimage.label(~_dilated(~tissue))
+    pieces, count = ndimage.label(_eroded(dense))
     if count:
-        body = _dilated(pieces == 1 + np.bincount(pieces[pieces > 0])[1:].argmax())
-        if np.count_nonzero(body) >= LEAST_SOLID_SHARE * np.count_nonzero(tissue):
+        body = _dilated(pieces == np.bincount(pieces[pieces > 0]).argmax())
+        if np.count_nonzero(body) >= LEAST_SOLID_SHARE * np.count_nonzero(dense):
             return body
-    return tissue
+    return dense
+
+
+def _eroded(mask: Mask) -> Mask:
+    return ~_dilated(~mask)
 
 
 def _dilated(mask: Mask) -> Mask:
-    """By a cube of three voxels. Shifted views are some fifty times quicker than scipy's morphology."""
+    """By a cube of three voxels. Shifted views are much quicker than scipy's morphology."""
     for axis in range(mask.ndim):
         before, mask = mask.swapaxes(0, axis), mask.copy()
         after = mask.swapaxes(0, axis)

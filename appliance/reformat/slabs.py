@@ -34,7 +34,7 @@ def slabs(head: Straightened, plane: Plane, slab_mm: float) -> Reformat:
 
     native_mm = thickness_along(head.source, head.frame.axes, int(order[2]))
     # Slices that are already as thick as the slab would only be blurred further by a mean.
-    width = slab_mm if native_mm < slab_mm else plane_step
+    width = plane_step if native_mm >= slab_mm and head.source.is_even else slab_mm
     overlaps = np.minimum(depths + plane_step / 2, centres[:, None] + width / 2) - np.maximum(
         depths - plane_step / 2, centres[:, None] - width / 2
     )
