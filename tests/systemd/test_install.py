@@ -1,4 +1,4 @@
-"""The real installer, into a scratch root. To need no network, the bundle's wheel borrows this environment's packages."""
+"""The real installer, into a scratch root. To need no network, its one wheel borrows this environment's packages."""
 
 import os
 import shutil

@@ -58,7 +58,7 @@ def system_calls(group):
 
 
 def test_a_whole_job_needs_nothing_that_the_sandbox_forbids(tmp_path):
-    """strace stops the service only at the calls that the unit would refuse, and at those that could write elsewhere."""
+    """strace records the calls that the unit would refuse, and those that open a file or a socket."""
     allow, deny = unit_values("SystemCallFilter")
     allowed = system_calls(allow) - system_calls(deny.lstrip("~"))
     unwatched = ",".join(f"?{call}" for call in allowed - {"openat", "mkdir", "socket"})
