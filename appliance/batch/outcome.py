@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
+from appliance.intake.completeness import completeness
 from appliance.intake.discover import Found
 from appliance.intake.series import Series
 from appliance.outbox.result import Result
@@ -52,6 +53,9 @@ class Progress:
     def begin(self, found: Found, total: int) -> None:
         for line in skip_lines(found):
             self._say(f"skipped  {line}")
+        for series in found.series:
+            if (listed := found.listed.get(series.uid)) and (lacking := completeness(series, listed).lacking):
+                self._say(f"warning  {_label(series)}: {lacking}")
         self._skipped = sum(1 for series in found.series if series.skip)
         self._bar = tqdm(desc="aligning", total=total, leave=False, disable=None, bar_format=BAR)
 

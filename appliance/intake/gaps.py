@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats
 from appliance.intake.records import Image
 
@@ -18,6 +19,8 @@ JUMP = 1.6
 LEAST_SHARE = 0.6
 """A skipped number is a lost slice only if it leaves this much of a step for each number."""
 NEIGHBOURS = 3
+FEW_MISSING, MOST_MISSING_SHARE = 5, 0.1
+"""Narrow gaps are too many when they exceed both."""
 
 
 class Gap(NamedTuple):
@@ -35,7 +38,7 @@ class Gap(NamedTuple):
 def find_gaps(images: Sequence[Image], depths: Floats, left_out: Collection[Image]) -> list[Gap]:
     """`images` are in stack order. The numbers of those `left_out` of the stack do not count as missing."""
     steps = np.diff(depths)
-    strides = _strides(images, left_out)
+    strides = _strides(images, left_out, float(np.median(steps)))
     paces = steps if strides is None else steps / strides
     suspects = steps > min(paces.min() / LEAST_SHARE, MAX_STEP_MM)
     gaps = []
@@ -54,14 +57,27 @@ def find_gaps(images: Sequence[Image], depths: Floats, left_out: Collection[Imag
     return gaps
 
 
-def _strides(images: Sequence[Image], left_out: Collection[Image]) -> Floats | None:
+def check_gaps(gaps: Sequence[Gap], present: int) -> None:
+    missing = sum(gap.missing for gap in gaps)
+    if any(gap.could_hide_anatomy for gap in gaps) or missing > max(FEW_MISSING, MOST_MISSING_SHARE * present):
+        widest = max(gaps, key=lambda gap: gap.unmeasured_mm)
+        in_all = f" In all, {missing} are missing from {len(gaps)} places." if len(gaps) > 1 else ""
+        raise Refusal(
+            "missing_slices", f"{widest.description}{in_all} That could hide anatomy. Export the series again."
+        )
+
+
+def _strides(images: Sequence[Image], left_out: Collection[Image], step: float) -> Floats | None:
     """How many numbers lie between neighbours, in units of the least. None unless the numbers follow the positions."""
     numbers = [image.number or 0 for image in images]
     others = sorted({image.number or 0 for image in left_out}.difference(numbers))
     strides = np.diff([float(number - bisect(others, number)) for number in numbers])
     if not ((strides > 0).all() or (strides < 0).all()):
         return None
-    return np.rint(np.abs(strides) / np.abs(strides).min())
+    least, thickness = np.abs(strides).min(), images[0].thickness_mm
+    # Numbers may count in tens. If they skip just what would fill wide holes, the export has been thinned out.
+    thinned = step - thickness > MAX_UNMEASURED_MM and 0 < least * thickness < JUMP * step
+    return np.rint(np.abs(strides) / (1 if thinned else least))
 
 
 def _gap(below: Image, above: Image, after: int, missing: int, step: float) -> Gap:

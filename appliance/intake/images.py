@@ -59,10 +59,11 @@ def read_images(source: DataSetStream, location: Location) -> list[Image]:
     """One record a frame. Raises EOFError if the file ends before it says which series it belongs to."""
     parser = Parser(source, WANTED_TAGS)
     parser.read_until(BULK_DATA)
-    if parser.last_tag <= keyword_dict["SeriesInstanceUID"]:
+    elements, declared = parser.elements, source.meta.text("MediaStorageSOPClassUID")
+    needs_no_series = parser.last_tag and declared.startswith(STANDARD_CLASSES) and declared not in CT_CLASSES
+    if parser.last_tag <= keyword_dict["SeriesInstanceUID"] and not needs_no_series:
         raise EOFError
-    elements = parser.elements
-    sop_class = elements.text("SOPClassUID") or source.meta.text("MediaStorageSOPClassUID")
+    sop_class = elements.text("SOPClassUID") or declared
     instance = Instance(sop_class, elements.text("SOPInstanceUID"), None)
     image = _describe(elements, location, instance)
     if foreign := _foreign(sop_class, elements.text("Modality").upper(), image.image_type):

@@ -13,7 +13,7 @@ from pydicom.dataset import Dataset
 from appliance.errors import Refusal
 from appliance.geometry.stack import Stack
 from appliance.intake.elements import Elements
-from appliance.intake.gaps import Gap
+from appliance.intake.gaps import Gap, check_gaps
 from appliance.intake.parsing import BULK_DATA, PIXEL_DATA, Parser
 from appliance.intake.records import Image, Instance
 from appliance.intake.stacking import Arrangement
@@ -99,12 +99,7 @@ class Series:
         return sum(gap.missing for gap in self.gaps)
 
     def check_gaps(self) -> None:
-        if wide := [gap for gap in self.gaps if gap.could_hide_anatomy]:
-            widest = max(wide, key=lambda gap: gap.unmeasured_mm)
-            others = f" There are {len(wide)} such gaps." if len(wide) > 1 else ""
-            raise Refusal(
-                "missing_slices", f"{widest.description}{others} That could hide anatomy. Export the series again."
-            )
+        check_gaps(self.gaps, len(self))
 
     @property
     def thickness_mm(self) -> float:

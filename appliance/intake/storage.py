@@ -21,6 +21,7 @@ PREAMBLE_BYTES = 128
 MARKER = b"DICM"
 FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 """How a file without a preamble begins: with its meta group, or with group 8 in either byte order."""
+BIG_ENDIAN_GROUPS = (b"\x00\x04", b"\x00\x08")
 
 # Scanners and anonymisers break the standard in harmless ways, and pydicom's complaints quote the values.
 config.settings.reading_validation_mode = config.IGNORE
@@ -77,7 +78,7 @@ def open_data_set(stream: BinaryIO, size: int) -> DataSetStream:
         if _is_implicit(stream):
             syntax = uid.ImplicitVRLittleEndian
         else:
-            syntax = uid.ExplicitVRBigEndian if _peek(stream, 2) == b"\x00\x08" else uid.ExplicitVRLittleEndian
+            syntax = uid.ExplicitVRBigEndian if _peek(stream, 2) in BIG_ENDIAN_GROUPS else uid.ExplicitVRLittleEndian
     return DataSetStream(stream, size, str(syntax), meta)
 
 

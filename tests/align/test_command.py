@@ -26,6 +26,7 @@ from appliance.landmarks.markups import write_markups
 from convert.dataset import load_heads
 from tests.align.conftest import results_in
 from tests.intake.exports import edit, new_instances, rod_datasets, save
+from tests.intake.forms import FORMS
 from tests.support.heads import head_datasets, small_head, write_head
 
 OMLINE = [sys.executable, "-m", "appliance", "align", "--engine", "cpu"]
@@ -93,6 +94,12 @@ def test_a_missing_model_gives_one_line(tmp_path, capsys):
     assert main(["align", str(tmp_path), "--out", str(tmp_path / "out"), "--model", "absent.onnx"]) == 2
     error = capsys.readouterr().err
     assert error.count("\n") == 1 and "no model file at" in error
+
+
+def test_files_that_a_dicomdir_lists_in_vain_are_mentioned(align, tmp_path):
+    FORMS["dicomdir"](rod_datasets(), tmp_path)
+    max(tmp_path.rglob("IM*")).unlink()
+    assert "23 of the 24 files that the DICOMDIR lists" in align(tmp_path / "DICOMDIR").stdout
 
 
 def test_text_from_a_scan_cannot_drive_the_terminal(align, tmp_path):

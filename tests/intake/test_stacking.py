@@ -127,6 +127,14 @@ def test_a_gap_is_wide_above_3_mm(template, step, lost, wide):
     assert gaps_of(images[:10] + images[10 + lost :]) == [(9, lost, wide)]
 
 
+def test_an_export_that_lost_slices_all_along_is_refused(template):
+    thick, thin = scan(template, range(0, 200, 5), thickness_mm=5.0), scan(template, range(100), thickness_mm=1.0)
+    for images in (thick[::2], [image for image in thin if image.number % 5]):
+        with pytest.raises(Refusal, match="In all, 19 are missing"):
+            group(images)[0].check_gaps()
+    assert gaps_of([image._replace(number=10 * image.number) for image in thick]) == []
+
+
 def test_a_gap_outside_the_selection_does_not_count(template):
     images = scan(template, range(0, 120, 2))
     (series,) = group(images[:10] + images[20:])
