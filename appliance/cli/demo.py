@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MOST_ERROR_DEG = {"refined": 2.0, "paper": 6.0}
 """The paper takes each angle on its own, which is only roughly right for a head that is turned about all three axes."""
+MIN_FREE_MB = 150
+"""Room for one result. The service's own reserve would keep the demo off a small disk."""
 PRODUCTS = {
     "report.html": "open this in a browser",
     "axial": "the straightened series",
@@ -35,7 +37,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     trial = Trial.under(arguments.out)
     options = [f"--{name}={value}" for name in ("engine", "method", "model") if (value := getattr(arguments, name))]
-    with trial.serving(options) as service:
+    config = trial.log.with_name("omline.toml")
+    config.write_text(f"min_free_mb = {MIN_FREE_MB}\n", encoding="utf-8")
+    with trial.serving([f"--config={config}", *options]) as service:
         print("Starting the service and scanning a synthetic head", flush=True)
         from appliance.demo.export import slice_datasets, write_series
         from appliance.demo.sample import sample_head

@@ -38,8 +38,10 @@ def serving(config: Config) -> Iterator[None]:
             channel_timeout=IDLE_CONNECTION_SECONDS,
             asyncore_use_poll=True,
         )
-    except (OSError, ValueError) as error:
-        raise UsageError(f"the console cannot listen on {settings.host} port {settings.port}: {error}") from None
+    except ValueError:
+        raise UsageError(f"`console.host` must be an address or name of this machine, not {settings.host!r}") from None
+    except OSError as error:  # no UsageError, after which systemd gives up: a port may come free, an address come up
+        raise OSError(f"the console cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
 
     stopping = threading.Event()
 

@@ -7,7 +7,12 @@ from appliance.console.results import Patient
 from appliance.errors import UsageError
 from appliance.geometry.arrays import Floats
 from appliance.geometry.volume import Volume
+from appliance.intake.pixels import read_volume
+from appliance.landmarks.cavity import find_cavity
+from appliance.landmarks.head_range import no_head
+from appliance.pipeline import head_of
 from appliance.service.config import Config
+from appliance.service.inbox.sources import load_series
 from appliance.service.ledger.record import JobRecord
 
 MOST_SCANS = 2
@@ -50,12 +55,6 @@ class Workbench:
 
 
 def _read(config: Config, job: JobRecord) -> Scan:
-    from appliance.intake.pixels import read_volume
-    from appliance.landmarks.cavity import find_cavity
-    from appliance.landmarks.head_range import no_head
-    from appliance.pipeline import head_of
-    from appliance.service.inbox.sources import load_series
-
     try:
         series = load_series(config, job)
         head = head_of(series)

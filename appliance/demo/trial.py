@@ -71,14 +71,17 @@ class Trial:
 
     def wait_until_ready(self, service: subprocess.Popen[bytes]) -> str:
         """Returns the name of the engine."""
-        return self._wait(service, lambda: read_health(self.state).engine)
+        return self.wait(service, lambda: read_health(self.state).engine)
 
     def wait_for_job(self, service: subprocess.Popen[bytes]) -> JobRecord:
         """The first job to end, with a result or without."""
         with Ledger(self.state) as ledger:
-            return self._wait(service, lambda: next(iter(ledger.recent(1)), None))
+            return self.wait(service, lambda: next(iter(ledger.recent(1)), None))
 
-    def _wait(self, service: subprocess.Popen[bytes], look: Callable[[], Found | None]) -> Found:
+    def wait(
+        self, service: subprocess.Popen[bytes], look: Callable[[], Found | None], poll_seconds: float = POLL_SECONDS
+    ) -> Found:
+        """The first answer of `look` that is not None. Raises if the service stops or pauses before that."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (found := look()) is None:
             if service.poll() is not None:
@@ -90,5 +93,5 @@ class Trial:
                 raise ChildProcessError(f"the service has paused: {' '.join(health.problems.values())}")
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the service gave no answer in {PATIENCE_SECONDS} s; see {self.log}")
-            time.sleep(POLL_SECONDS)
+            time.sleep(poll_seconds)
         return found

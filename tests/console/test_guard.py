@@ -124,7 +124,7 @@ def test_the_server_names_a_taken_port_limits_requests_and_frees_its_port(config
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         config = with_console(config, port=port)
-        with pytest.raises(UsageError, match=f"cannot listen on 127.0.0.1 port {port}"), serving(config):
+        with pytest.raises(OSError, match=f"cannot listen on 127.0.0.1 port {port}"), serving(config):
             pass
     with serving(config):
         for headers, status in (({"Content-Length": str(10**9)}, 413), ({}, 401)):

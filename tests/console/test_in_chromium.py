@@ -103,7 +103,7 @@ def test_a_result_shows_with_its_thumbnail_and_report_and_markup_stays_text(brow
 
 def test_the_planes_are_linked_and_a_move_can_be_undone(browser, aligned):
     browser.open(f"/jobs/{aligned.id}/correct")
-    browser.wait_for_text("#verdict", "fit this head")
+    browser.wait_for_text("#verdict", "plausible")
     browser.choose("right_eac")
     browser.settle()
     found = browser.point("right_eac")
@@ -205,7 +205,7 @@ def test_bad_approvals_are_turned_down_and_change_nothing(post, service, aligned
     for points, approver, status, problem in (
         (good | {"left_eye": good["right_eye"], "right_eye": good["left_eye"]}, "Ann", 409, "eye"),
         (dict.fromkeys(good, (0, 0, 0)), "Ann", 409, "0 mm apart"),
-        ({name: [x, y, z + 500] for name, (x, y, z) in good.items()}, "Ann", 409, ""),
+        ({name: [x, y, z + 500] for name, (x, y, z) in good.items()}, "Ann", 409, "outside the scan"),
         (good | {"left_eye": [float("nan"), 0, 0]}, "Ann", 400, "left_eye"),
         (good | {"left_eye": [1e300, 0, 0]}, "Ann", 400, "left_eye"),
         ({"left_eye": good["left_eye"]}, "Ann", 400, "right_eye"),

@@ -17,7 +17,7 @@ export class Plane {
   // The cut that is on the screen. Clicks and marks go by it, never by one that is still on its way.
   shown = null;
   #wanted = null;
-  #loading = null;
+  #loading = Promise.resolve();
 
   constructor(element, decorate) {
     this.element = element;
@@ -32,12 +32,12 @@ export class Plane {
     const query = new URLSearchParams({ view: this.view, window: cut.window, x, y, z, span_mm: cut.span, ...cut.angles });
     this.#wanted = { ...cut, url: `plane?${query}` };
     this.redraw();
-    this.#loading ??= this.#load().finally(() => (this.#loading = null));
+    this.element.ariaBusy = "true";
+    this.#loading = this.#loading.catch(() => {}).then(() => this.#load());
     return this.#loading;
   }
 
   async #load() {
-    this.element.ariaBusy = "true";
     while (this.shown?.url !== this.#wanted.url) {
       const cut = this.#wanted;
       const image = this.picture.querySelector("img");

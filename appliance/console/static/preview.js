@@ -73,7 +73,7 @@ export async function straighten(points, window) {
     button.disabled = false;
     find("#preview").className = "";
     showAngles(frame.angles);
-    say("These points fit this head. Look at the straightened pictures before you approve.", "aligned");
+    say("These points are plausible. Check the straightened pictures before you approve.", "aligned");
   } catch (error) {
     if (mine !== edition) return;
     find("#preview").className = "stale refused";
