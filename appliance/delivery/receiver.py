@@ -1,5 +1,6 @@
 """The optional C-STORE receiver, for consoles that cannot export to a folder. It only writes files into the inbox."""
 
+import contextlib
 import hashlib
 import logging
 import shutil
@@ -70,6 +71,9 @@ class Receiver:
 
     def __enter__(self) -> Self:
         settings = self._settings
+        with contextlib.suppress(OSError):  # the inbox may be away, and is reported as such elsewhere
+            for cut_short in (self._inbox / RECEIVED).glob(".*.part"):
+                cut_short.unlink()
         try:
             context = server_context(settings.tls) if settings.tls else None
         except OSError as error:
@@ -145,7 +149,7 @@ class Receiver:
         for folder in folders:
             folder.mkdir(exist_ok=True)
         if not path.exists():
-            part = path.with_name(f".{uuid.uuid4().hex}.part")
+            part = self._inbox / RECEIVED / f".{uuid.uuid4().hex}.part"
             try:
                 part.write_bytes(content)
                 sync(part)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Level = Literal["ok", "warn", "FAIL"]
+
 
 @dataclass(frozen=True)
 class Finding:
-    level: Literal["ok", "warn", "FAIL"]
+    level: Level
     """With a warning the service still gives its results. With a failure some are not made or not delivered."""
     subject: str
     text: str

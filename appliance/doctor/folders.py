@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from appliance.doctor.finding import Finding
+from appliance.doctor.finding import Finding, Level
 from appliance.service.config import Config
 
 NETWORK_FILE_SYSTEMS = ("cifs", "smb3", "nfs", "nfs4", "9p", "fuse.sshfs")
@@ -35,7 +35,7 @@ def check_disks(config: Config) -> Iterator[Finding]:
         if free >= LOW_DISK_FACTOR * config.min_free_bytes:
             yield Finding("ok", "disk", text)
         else:
-            level = "FAIL" if free < config.min_free_bytes else "warn"
+            level: Level = "FAIL" if free < config.min_free_bytes else "warn"
             yield Finding(level, "disk", text, "free some space, or have [retention] remove what was delivered")
 
 

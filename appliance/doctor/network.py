@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from appliance.delivery.link import Link, LinkError
 from appliance.delivery.receiver import Receiver
 from appliance.delivery.settings import Destination
-from appliance.doctor.finding import Finding
+from appliance.doctor.finding import Finding, Level
 from appliance.errors import UsageError
 from appliance.service.config import Config
 from appliance.service.health import read_health
@@ -40,7 +40,7 @@ def check_service(config: Config) -> Iterator[Finding]:
         yield Finding("warn", "service", "not running", "run `systemctl start omline`, or `omline serve`")
     elif health.problems:
         text = f"{health.condition}: {' '.join(health.problems.values())}"
-        level = "warn" if health.condition == "degraded" else "FAIL"
+        level: Level = "warn" if health.condition == "degraded" else "FAIL"
         yield Finding(level, "service", text, "see `omline status` and `journalctl -u omline`")
     else:
         yield Finding("ok", "service", "running" if health.condition == "ok" else health.condition)

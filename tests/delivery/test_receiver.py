@@ -89,6 +89,13 @@ def test_a_low_disk_tells_the_sender_to_keep_its_image(inbox, image):
     assert not files(inbox)
 
 
+def test_half_a_file_that_a_kill_left_is_removed_at_the_start(inbox):
+    (inbox / "received").mkdir()
+    (inbox / "received/.a.part").touch()
+    with receiving(inbox):
+        assert not files(inbox)
+
+
 def test_a_missing_inbox_is_not_made_anew(inbox, image):
     with receiving(inbox) as port:
         inbox.rmdir()
