@@ -2,7 +2,7 @@
 
 Near the vertex the skull is a ring that moves by 10 mm or more from one 5 mm slice to the next. Fading one ring into
 the other leaves terraces, and false gaps in a child's thin vault; blurring them away takes fractures with it.
-Sliding each ring towards its neighbour does neither. The slices that were scanned are kept as they are.
+Sliding each ring towards its neighbour does neither.
 """
 
 from itertools import pairwise
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import maximum_filter
 
+from appliance.geometry.arrays import Floats
 from appliance.render.filters import Singles, bilinear, blur
 
 Greys = NDArray[np.uint8]
@@ -32,8 +33,7 @@ CHANGE = 0.08
 def fill_between(planes: Greys, parts: int, saturation: int) -> Greys:
     """Divides each gap into `parts`. Values above `saturation` count alike when the planes are matched."""
     size = planes.shape[:0:-1]
-    small = np.array([Image.fromarray(np.minimum(plane, saturation)).reduce(SHRINK) for plane in planes], np.float32)
-    small /= saturation
+    small = _small(planes, saturation)
     shifts = _shifts(small) * SHRINK
     changing = maximum_filter(np.abs(np.diff(small, axis=0)) > CHANGE, (1, 3, 3))
     filled = np.empty(((len(planes) - 1) * parts + 1, *planes.shape[1:]), np.uint8)
@@ -49,6 +49,23 @@ def fill_between(planes: Greys, parts: int, saturation: int) -> Greys:
             between.put(at, below + t * (above - below))
             filled[k * parts + part] = np.rint(between)
     return filled
+
+
+def steady(planes: Greys, depths: Floats, saturation: int) -> None:
+    """Slides the anatomy in each plane, along the columns, halfway to the line between its two neighbours.
+
+    With a tilted gantry, every other slice can lie a millimetre or two off its stated position.
+    """
+    down, gaps = _shifts(_small(planes, saturation))[0] * SHRINK, np.diff(depths).tolist()
+    for k in range(1, len(planes) - 1):
+        off_line = (down[k - 1] * gaps[k] - down[k] * gaps[k - 1]) / (gaps[k - 1] + gaps[k])
+        shift = np.asarray(Image.fromarray(off_line / 2).resize(planes.shape[:0:-1], Image.Resampling.BILINEAR))
+        planes[k] = np.rint(_warp(planes[k].astype(np.float32), np.array([shift, np.zeros_like(shift)])))
+
+
+def _small(planes: Greys, saturation: int) -> Singles:
+    reduced = [Image.fromarray(np.minimum(plane, saturation)).reduce(SHRINK) for plane in planes]
+    return np.array(reduced, np.float32) / saturation
 
 
 def _shifts(planes: Singles) -> Singles:

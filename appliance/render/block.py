@@ -13,9 +13,9 @@ from PIL import Image
 from appliance.geometry.arrays import UNSCANNED, Floats, StoredHU
 from appliance.geometry.stack import Stack
 from appliance.geometry.volume import Volume
-from appliance.render.between import Greys, fill_between
+from appliance.render.between import Greys, fill_between, steady
 from appliance.render.filters import Singles
-from appliance.render.views import Block
+from appliance.render.views import Block, voxel_steps
 
 VOXEL_MM = 0.9
 CELL = 2
@@ -24,6 +24,8 @@ MARGIN_MM = 4.0
 FINE_STEP_MM = 1.3
 """Slices further apart than this get others put between them."""
 MOST_PARTS = 4
+LEAST_SHEAR_MM = 0.3
+"""From one slice to the next. Less gantry tilt than this leaves no zigzag to see."""
 BLUR_STEPS, BLUR_LIMITS_MM = 0.7, (0.55, 1.15)
 """The sigma of the blend across slices. Any less, and each slice shows as a ripple."""
 IN_PLANE_BLUR = (0.5, 1.0), (0.08, 0.19)
@@ -54,6 +56,8 @@ def smooth_block(volume: Volume, points: Floats, floor_hu: int, ceiling_hu: int)
     for grey, scanned in zip(greys, source, strict=True):
         wide = ((np.clip(scanned, floor_hu, ceiling_hu) - floor_hu) // HU_PER_GREY).astype(np.uint8)
         grey[:] = Image.fromarray(wide).resize((columns, rows), Image.Resampling.BILINEAR)
+    if abs(voxel_steps(stack)[2] @ stack.along_column) > LEAST_SHEAR_MM:
+        steady(greys, depths, MATCHED_HU // HU_PER_GREY)
     neighbour = float(np.interp(max(stack.pixel_mm), *IN_PLANE_BLUR))
     hu = np.full((slices + 2, rows + 2, columns + 2), UNSCANNED, np.int16)
     for plane, blended in zip(hu[1:-1, 1:-1, 1:-1], _blend(greys, depths, even), strict=True):

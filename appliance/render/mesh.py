@@ -11,9 +11,8 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
-from appliance.geometry.arrays import UNSCANNED, Floats, Mask, StoredHU
-from appliance.geometry.stack import Stack
-from appliance.render.views import Block
+from appliance.geometry.arrays import UNSCANNED, Mask, StoredHU
+from appliance.render.views import Block, voxel_steps
 
 CUT_GRADIENT = -UNSCANNED / 8
 """Only the step down to UNSCANNED is this steep."""
@@ -68,8 +67,3 @@ def as_vtk_image(hu: StoredHU) -> vtkImageData:
     image.SetDimensions(*hu.shape[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk(hu.ravel()))
     return image
-
-
-def voxel_steps(stack: Stack) -> Floats:
-    """Rows: the move from one column, row and slice to the next."""
-    return np.vstack([stack.pixel_steps, (stack.origins[-1] - stack.origins[0]) / (len(stack) - 1)])

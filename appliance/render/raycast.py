@@ -10,8 +10,8 @@ from vtkmodules.vtkRenderingVolume import vtkFixedPointVolumeRayCastMapper
 
 from appliance.geometry.arrays import Floats
 from appliance.geometry.stack import Stack
-from appliance.render.mesh import as_vtk_image, voxel_steps
-from appliance.render.views import Block
+from appliance.render.mesh import as_vtk_image
+from appliance.render.views import Block, voxel_steps
 
 TRANSFER = (
     (-80, (0.62, 0.25, 0.15), 0.0),

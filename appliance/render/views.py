@@ -74,3 +74,8 @@ def stage_of(alignment: Alignment, frame: HeadFrame) -> HeadFrame:
     if alignment.status == "aligned" or alignment.head_centre is None:
         return HeadFrame(frame.axes, frame.head_to_patient(CENTRE_FROM_CANALS_MM))
     return HeadFrame(frame.axes, alignment.head_centre + np.array(CENTRE_FROM_CAVITY_MM) @ frame.axes)
+
+
+def voxel_steps(stack: Stack) -> Floats:
+    """Rows: the move from one column, row and slice to the next."""
+    return np.vstack([stack.pixel_steps, (stack.origins[-1] - stack.origins[0]) / (len(stack) - 1)])

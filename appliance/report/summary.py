@@ -13,6 +13,7 @@ from appliance.report.verdict import Tone, Verdict
 
 TONES: dict[Tone, Colour] = {"good": (22, 110, 66), "caution": (166, 94, 0), "bad": (170, 36, 36)}
 CAUTION: Colour = (255, 205, 110)
+RULE: Colour = (70, 76, 84)
 MARGIN, BANNER, FOOTER = 24, 88, 40
 TEXT, LEADING = 23, 32
 SUMMARY_VIEWS = ("front", "left")
@@ -50,7 +51,9 @@ def _compose(verdict: Verdict, rows: Sequence[Sequence[Image.Image]]) -> Image.I
     draw.text((MARGIN, top - MARGIN + 4), "   ·   ".join(angles), INK, font(TEXT if width > 1200 else 18), "ls")
     for down, row in enumerate(rows):
         for across, tile in enumerate(row):
-            picture.paste(tile, (across * TILE_PIXELS, top + down * TILE_PIXELS))
+            left, upper = across * TILE_PIXELS, top + down * TILE_PIXELS
+            picture.paste(tile, (left, upper))
+            draw.rectangle((left - 1, upper - 1, left + TILE_PIXELS, upper + TILE_PIXELS), outline=RULE, width=2)
     if rows:
         _draw_key(picture, [*(KEY if verdict.angles else KEY[-1:]), ("Not scanned", UNSCANNED_COLOUR)])
     write(picture, (width - MARGIN, picture.height - 14), "A quality check, not for diagnosis", 17, FAINT, "rs")

@@ -20,7 +20,7 @@ PLANES = {
 """Rows: the picture's right, its bottom and its normal, as radiologists hang each plane."""
 WINDOW_HU, WINDOW_GREY = (-1000, -200, -60, 120, 500, 1700), (0, 14, 52, 140, 190, 255)
 """One curve that shows a globe in its fat and a canal in its bone."""
-UNSCANNED_COLOUR: Colour = (24, 42, 72)
+UNSCANNED_COLOUR: Colour = (18, 30, 52)
 OVERSAMPLING = 3
 """Pillow does not smooth lines, so they are drawn larger and reduced."""
 
