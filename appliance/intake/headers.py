@@ -18,6 +18,8 @@ from appliance.outbox.result import Reason
 
 ZIP_MAGIC = b"PK\x03\x04"
 ZIP_ENCRYPTED = 0x1
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+"""zipfile expands the others without regard to their declared size."""
 
 NOT_DICOM = Reason(code="not_dicom", message="Not a DICOM file.")
 DAMAGED = Reason(code="damaged_file", message="The file is empty, cut short or damaged. Copy it again.")
@@ -63,15 +65,13 @@ def _read_zip(stream: BinaryIO, size: int, location: Location) -> Contents:
     with zipfile.ZipFile(stream) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
         _check_expansion(members, size)
-        if any(member.flag_bits & ZIP_ENCRYPTED for member in members):
+        if any(member.flag_bits & ZIP_ENCRYPTED or member.compress_type not in ZIP_METHODS for member in members):
             return _skipped(location, LOCKED)
         for member in {member.filename: member for member in members}.values():  # of two namesakes, the later counts
             inside = location._replace(member=member.filename)
             try:
                 with open_member(archive, member) as opened:
                     contents.add(_read(opened, member.file_size, inside))
-            except NotImplementedError:
-                return _skipped(location, LOCKED)
             except zipfile.BadZipFile:
                 contents.add(_skipped(inside, DAMAGED))
     contents.whole = True  # a zip's directory is written last, so nothing more will come

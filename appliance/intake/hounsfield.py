@@ -15,7 +15,7 @@ LEAST_AIR, LEAST_SOFT, MOST_BELOW_AIR = 0.002, 0.05, 0.1
 """Shares of the scanned voxels; for soft tissue, of the matter."""
 RIM_CONTACT = 0.03
 """The share of the scan circle's rim that lies in matter when the circle cuts through the patient."""
-SURVEY_STRIDE = 8
+SURVEY_SLICES, SURVEY_STRIDE = 16, 8
 INT16 = np.iinfo(np.int16)
 
 
@@ -43,19 +43,24 @@ def to_hounsfield(plane: StoredHU, encoding: Encoding, rescale: tuple[float, flo
 
 
 def mask_outside_circle(hu: StoredHU) -> None:
-    """Masks a fill that has the value of air or tissue. Air is left as it is unless the circle cuts the patient."""
+    """Masks the fills that only their place gives away: one that lossy compression blurred, and one with a real value.
+
+    A fill of air is left as it is unless the scan circle cuts through the patient.
+    """
     _, rows, columns = hu.shape
-    fill = hu[0, 0, 0]
-    if fill == UNSCANNED or (hu[:, 0, 0] != fill).any():
+    y, x = (np.linspace(-1, 1, count, dtype=np.float32) for count in (rows, columns))
+    pixels_beyond_rim = (np.sqrt(x**2 + y[:, None] ** 2) - 1) * (min(rows, columns) / 2)
+    survey = hu[:: max(1, len(hu) // SURVEY_SLICES)]
+    corners, rim = survey[:, pixels_beyond_rim > 2], survey[:, np.abs(pixels_beyond_rim + 2.5) < 0.5]
+    if not corners.size:
         return
-    y, x = np.ogrid[-1 : 1 : rows * 1j, -1 : 1 : columns * 1j]
-    beyond_rim = (np.hypot(x, y) - 1) * min(rows, columns) / 2
-    survey = hu[::SURVEY_STRIDE]
-    rim = survey[:, (beyond_rim > -3) & (beyond_rim < -2)]
-    matters = fill > AIR_RANGE_HU[1] or (rim.size and (rim > MATTER_HU).mean(axis=1).max() > RIM_CONTACT)
-    if matters and (rim != fill).any() and (survey[:, beyond_rim > 2] == fill).all():
-        outside = beyond_rim > -1
+    outside, fill = pixels_beyond_rim > -1, corners[0, 0]
+    if corners.max() < MEASURED_RANGE_HU[0] and (corners != UNSCANNED).any():
         for plane in hu:
+            np.copyto(plane, UNSCANNED, where=outside & (plane < MEASURED_RANGE_HU[0]))
+    elif fill != UNSCANNED and (corners == fill).all() and (rim != fill).any():
+        cuts_patient = (rim > MATTER_HU).mean(axis=1).max() > RIM_CONTACT
+        for plane in hu if cuts_patient or fill > AIR_RANGE_HU[1] else ():
             np.copyto(plane, UNSCANNED, where=outside & (plane == fill))
 
 

@@ -82,6 +82,11 @@ def test_fill_outside_the_circle_is_unscanned(signed, bits, intercept, fill, dec
     assert np.array_equal(volume_in(tmp_path).hu, np.where(OUTSIDE, UNSCANNED, rod().hu))
 
 
+def test_fill_that_lossy_compression_blurred_is_unscanned(tmp_path):
+    save(restore(rod_datasets(), signed=True, change=lambda hu: np.where(OUTSIDE, -2020 + hu % 40, hu)), tmp_path)
+    assert np.array_equal(volume_in(tmp_path).hu, np.where(OUTSIDE, UNSCANNED, rod().hu))
+
+
 def test_a_padding_range(tmp_path):
     datasets = restore(rod_datasets(), signed=True, change=lambda v: np.where(OUTSIDE, -2000 - v % 50, v))
     for dataset in datasets:
