@@ -13,20 +13,20 @@ from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
 
 TEMPLATE_FILE = Path(__file__).with_name("brow.npy")
+"""Made by `python -m convert.brow_template`."""
 PATCH = Grid(np.array([-48.0, -27.0, 9.0]), np.eye(3), np.full(3, 3.0), (33, 22, 10))
 """The template's points, in the axes of an adult head, from midway between the eyes."""
 ADULT_REACH_MM, ADULT_CANALS_MM = 78.0, 100.0
-ORBIT_GROWTH = 0.6
-"""Orbits grow more slowly than the head: their size goes as this power of the distance from the canals."""
 WINDOW_HU = (-150.0, 500.0)
 VOXEL_MM = 2.0
 PITCHES_DEG, REACH_SHARES = np.arange(-45, 46, 3.0), (0.9, 1.0, 1.1)
-LEAST_SCANNED, LEAST_MATCH = 0.55, 0.6
+LEAST_SCANNED, LEAST_MATCH = 0.55, 0.75
 
 
 @dataclass(frozen=True)
 class BrowFit:
     pitch_deg: float
+    reach_mm: float
     match: float
     """The correlation with the template."""
     scanned: float
@@ -48,7 +48,7 @@ class Forehead:
 
     def patch(self, pitch_deg: float, reach_mm: float, every: int = 1) -> Floats:
         """What lies at the template's points if the eyes are `reach_mm` from the canals, at that pitch."""
-        points = self._points[::every] * (reach_mm / ADULT_REACH_MM) ** ORBIT_GROWTH - (0, reach_mm, 0)
+        points = self._points[::every] * (reach_mm / ADULT_REACH_MM) - (0, reach_mm, 0)
         index = self._grid.patient_to_index(self._frame.head_to_patient(points @ angles_to_axes(pitch_deg)))
         return ndimage.map_coordinates(self._grey, index.T[::-1], order=1, cval=np.nan).astype(float)
 
@@ -65,7 +65,9 @@ class Forehead:
         start = min(starts, key=lambda pose: mismatch(pose, 7))
         options = {"xatol": 0.05, "fatol": 1e-4, "initial_simplex": start + np.array([[0, 0], [2, 0], [0, 3]])}
         best = optimize.minimize(mismatch, start, method="Nelder-Mead", options=options)
-        return BrowFit(float(best.x[0]), -float(best.fun), float(np.isfinite(self.patch(*best.x)).mean()))
+        return BrowFit(
+            float(best.x[0]), float(best.x[1]), -float(best.fun), float(np.isfinite(self.patch(*best.x)).mean())
+        )
 
 
 @cache
@@ -76,4 +78,7 @@ def load_template() -> Floats:
 def estimate_pitch(volume: Volume, level: HeadFrame, canals_apart_mm: float) -> float | None:
     """The pitch to add to `level`, or None if too little of the brow is there to trust it."""
     fit = Forehead(volume, level).fit(load_template(), canals_apart_mm)
-    return fit.pitch_deg if fit.scanned >= LEAST_SCANNED and fit.match >= LEAST_MATCH else None
+    between_eyes = level.head_to_patient(-fit.reach_mm * angles_to_axes(fit.pitch_deg)[1])
+    # Eyes that are inside the scan and still not found were defaced, and the hole misleads the fit.
+    cropped = np.isnan(volume.sample(Grid.around(between_eyes, level.axes, VOXEL_MM, 3))).any()
+    return fit.pitch_deg if cropped and fit.scanned >= LEAST_SCANNED and fit.match >= LEAST_MATCH else None

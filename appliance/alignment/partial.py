@@ -4,6 +4,7 @@ import numpy as np
 
 from appliance.alignment.agreement import check_symmetry
 from appliance.alignment.anatomy import check_dome, check_orientation
+from appliance.alignment.brow import estimate_pitch
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.uncertainty import symmetry_uncertainty
 from appliance.errors import Refusal
@@ -18,7 +19,8 @@ from appliance.outbox.result import Reason
 
 LEAST_CUT_CM2 = 3.0
 """Unless an end slice cuts the cavity, the scan reaches past the ears and should have shown them."""
-WHAT_WAS_DONE = "Roll and yaw are corrected, but pitch is not. To correct it, place the landmarks by hand."
+PITCH_LEFT = "Roll and yaw are corrected, but pitch is as scanned."
+PITCH_ESTIMATED = "Roll and yaw are corrected, and pitch is only estimated from the brow."
 
 
 def align_partly(
@@ -33,9 +35,20 @@ def align_partly(
     midplane = mirror.fit_base(rough)
     check_symmetry(midplane)
     _, roll, yaw = axes_to_angles(axes_from(midplane.normal, rough.axes[1]))
-    origin = rough.origin if len(points_of(seen, CANALS)) else cavity.centre
-    frame = HeadFrame(angles_to_axes(0, roll, yaw), origin - midplane.offset(origin) * midplane.normal)
-    return Alignment("partial", _reason(seen), frame, seen, cavity.centre, symmetry_uncertainty(has_base=bool(seen)))
+    canals = points_of(seen, CANALS)
+    origin = canals.mean(axis=0) if len(canals) else cavity.centre
+    level = HeadFrame(angles_to_axes(0, roll, yaw), origin - midplane.offset(origin) * midplane.normal)
+    pitch = estimate_pitch(volume, level, float(np.linalg.norm(canals[0] - canals[1]))) if len(canals) == 2 else None
+    estimated = pitch is not None
+    return Alignment(
+        status="partial",
+        reason=_reason(seen, PITCH_ESTIMATED if estimated else PITCH_LEFT),
+        frame=HeadFrame(angles_to_axes(pitch or 0, roll, yaw), level.origin),
+        landmarks=seen,
+        head_centre=cavity.centre,
+        uncertainty=symmetry_uncertainty(has_base=bool(seen), pitch_estimated=estimated),
+        pitch_estimated=estimated,
+    )
 
 
 def _without_landmarks(cavity: Cavity, whole: Midplane) -> HeadFrame:
@@ -52,11 +65,11 @@ def _without_landmarks(cavity: Cavity, whole: Midplane) -> HeadFrame:
     return HeadFrame(axes, centre + np.array([0, 100, lowest + BASE_HEIGHT_MM / 2]) @ axes)
 
 
-def _reason(seen: Landmarks) -> Reason:
+def _reason(seen: Landmarks, done: str) -> Reason:
     if not len(points_of(seen, EYES)):
-        return Reason(code="eyes_not_found", message=f"The eyes are outside the scan, or hidden. {WHAT_WAS_DONE}")
-    if not len(points_of(seen, CANALS)):
-        return Reason(
-            code="canals_not_found", message=f"The ear canals are outside the scan, or hidden. {WHAT_WAS_DONE}"
-        )
-    return Reason(code="too_few_landmarks", message=f"Too few landmarks are clear. {WHAT_WAS_DONE}")
+        code, cause = "eyes_not_found", "The eyes are outside the scan, or hidden."
+    elif not len(points_of(seen, CANALS)):
+        code, cause = "canals_not_found", "The ear canals are outside the scan, or hidden."
+    else:
+        code, cause = "too_few_landmarks", "Too few landmarks are clear."
+    return Reason(code=code, message=f"{cause} {done} If the scan shows all four landmarks, place them by hand.")

@@ -9,7 +9,8 @@ from appliance.landmarks.points import NAMES, PARTNER, Landmarks
 from appliance.outbox.result import AnglesDeg
 
 FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_DOUBT_MM = 0.3, 0.06, 0.6, 3.0
-SYMMETRY_DEG, VAULT_SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 2.0, 0.3
+SYMMETRY_DEG, VAULT_SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 2.5, 0.3
+BROW_DEG = 1.5
 
 
 def frame_uncertainty(points: Floats, seen: Landmarks, stack: Stack, agreement: Agreement) -> AnglesDeg:
@@ -37,6 +38,6 @@ def frame_uncertainty(points: Floats, seen: Landmarks, stack: Stack, agreement: 
     )
 
 
-def symmetry_uncertainty(*, has_base: bool) -> AnglesDeg:
+def symmetry_uncertainty(*, has_base: bool, pitch_estimated: bool) -> AnglesDeg:
     degrees = 1.5 * SYMMETRY_DEG if has_base else VAULT_SYMMETRY_DEG
-    return AnglesDeg(pitch=None, roll=round(degrees, 2), yaw=round(degrees, 2))
+    return AnglesDeg(pitch=BROW_DEG if pitch_estimated else None, roll=round(degrees, 2), yaw=round(degrees, 2))

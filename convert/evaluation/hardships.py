@@ -43,7 +43,7 @@ def lens_sparing(subject: Subject, random: Generator) -> Subject:
     """Slices angled from above the globes down to the skull base."""
     pose = (random.uniform(12, 25), *random.uniform(-8, 8, 2))
     angled = rescan(subject, subject.frame.axes.T @ angles_to_axes(*pose), 5.0, random.random())
-    return keep_heights(angled, low=_heights(angled)[:2].max() + random.uniform(10, 18))
+    return keep_heights(angled, low=_heights(angled)[:2].max() + random.uniform(8, 18))
 
 
 def cropped_side(subject: Subject, random: Generator) -> Subject:
@@ -143,7 +143,7 @@ HARDSHIPS = {
     "thick slices": Hardship(thick_slices, 2),
     "cropped above": Hardship(cropped_above, 2),
     "cropped below": Hardship(cropped_below, 2),
-    "lens sparing": Hardship(lens_sparing, 1),
+    "lens sparing": Hardship(lens_sparing, 2),
     "cropped side": Hardship(cropped_side, 2),
     "noise": Hardship(noisy, 1),
     "metal": Hardship(metal, 2),

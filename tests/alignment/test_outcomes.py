@@ -84,6 +84,7 @@ def test_a_lens_sparing_scan_is_partial(align, subject):
     status, result, folder = align(keep_heights(bowed, low=bowed.points[:2, 2].max() + 12).volume)
     assert (status, result.status, result.reason.code) == (3, "partial", "eyes_not_found")
     assert (result.angles_deg.roll, result.angles_deg.yaw) == pytest.approx((4, -6), abs=1)
+    assert result.angles_deg.pitch == (pytest.approx(18, abs=3) if result.pitch_estimated else None)
     assert result.landmarks["left_eye"] is None
     assert any((folder / "axial").iterdir())
 
@@ -99,6 +100,7 @@ def test_a_scan_that_starts_above_the_ears_is_partial_unless_upside_down(engine,
 def test_a_defaced_scan_is_partial(engine, subject):
     found = align_volume(erased(subject, "left_eye", "right_eye").volume, engine)
     assert (found.status, found.reason.code) == ("partial", "eyes_not_found")
+    assert found.angles.pitch is None
 
 
 @pytest.mark.parametrize("columns", [(0, 82), (78, 160)])

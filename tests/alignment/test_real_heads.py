@@ -9,7 +9,7 @@ from appliance.cli.main import main
 from appliance.geometry.frame import angles_to_axes, degrees_between
 from appliance.landmarks.labels import save_labelled
 from appliance.landmarks.points import NAMES
-from convert.evaluation.rescan import rescan
+from convert.evaluation.rescan import keep_heights, rescan
 from convert.frame_metrics import align_volume
 
 
@@ -34,6 +34,14 @@ def test_a_thin_head_gives_one_frame_in_another_pose(engine, real_subject):
     subject, turn = real_subject("vhm-head"), angles_to_axes(30, -25, 33)
     first, second = (align_volume(scan.volume, engine) for scan in (subject, rescan(subject, turn, 1.0)))
     assert degrees_between(first.frame.axes @ turn, second.frame.axes) < 0.1
+
+
+def test_pitch_is_estimated_from_the_brow_when_the_eyes_are_spared(align, real_subject):
+    subject = real_subject("vhm-head")
+    bowed = rescan(subject, subject.frame.axes.T @ angles_to_axes(18, 3, -4), 3.0)
+    status, result, _ = align(keep_heights(bowed, low=bowed.points[:2, 2].max() + 9).volume)
+    assert (status, result.status, result.pitch_estimated) == (3, "partial", True)
+    assert result.angles_deg.pitch == pytest.approx(18, abs=3)
 
 
 def test_a_real_displaced_globe_is_noticed(engine, real_subject):
