@@ -124,7 +124,7 @@ def _from_table(text: str) -> Iterator[Placed]:
     if not header:  # an exported table names its system by its columns
         system = axes = "ras" if "r" in columns else "lps"
     if not {"label", *axes} <= set(columns):
-        raise KeyError
+        raise ValueError("it is not a Slicer point list, nor a comma-separated table that starts with label,l,p,s")
     for row in table[1:]:
         cells = dict(zip(columns, row, strict=False))
         if cells.get("defined", "1").strip() != "0":

@@ -39,7 +39,7 @@ def fill_between(planes: Greys, parts: int, saturation: int) -> Greys:
     filled = np.empty(((len(planes) - 1) * parts + 1, *planes.shape[1:]), np.uint8)
     filled[::parts] = planes
     for k, (lower, upper) in enumerate(pairwise(plane.astype(np.float32) for plane in planes)):
-        at = np.flatnonzero(Image.fromarray(changing[k]).resize(size, Image.Resampling.NEAREST))
+        at = np.flatnonzero(np.asarray(Image.fromarray(changing[k]).resize(size, Image.Resampling.NEAREST)))
         place = np.array(np.divmod(at, size[0]), np.float32)
         shift = np.array([bilinear(axis, *((place + 0.5) / SHRINK - 0.5)) for axis in shifts[:, k]])
         for part in range(1, parts):
@@ -65,20 +65,20 @@ def steady(planes: Greys, depths: Floats, saturation: int) -> None:
 
 def _small(planes: Greys, saturation: int) -> Singles:
     reduced = [Image.fromarray(np.minimum(plane, saturation)).reduce(SHRINK) for plane in planes]
-    return np.array(reduced, np.float32) / saturation
+    return np.divide(np.array(reduced), saturation, dtype=np.float32)
 
 
 def _shifts(planes: Singles) -> Singles:
     """(2, gaps, rows, columns): the move down and across from each plane to the next, by Lucas and Kanade's method."""
     shifts = np.zeros((2, len(planes) - 1, *planes.shape[1:]), np.float32)
     for sigma in BLURS:
-        blurred = blur(planes, sigma)
-        below = np.array([_warp(plane, shifts[:, k] / -2) for k, plane in enumerate(blurred[:-1])])
-        above = np.array([_warp(plane, shifts[:, k] / 2) for k, plane in enumerate(blurred[1:])])
+        blurred, half = blur(planes, sigma), np.float32(0.5) * shifts
+        below = np.array([_warp(plane, -half[:, k]) for k, plane in enumerate(blurred[:-1])])
+        above = np.array([_warp(plane, half[:, k]) for k, plane in enumerate(blurred[1:])])
         dy, dx = np.gradient((below + above) / 2, axis=(1, 2))
         change = dy * shifts[0] + dx * shifts[1] - (above - below)
-        products = (dy * dy, dx * dx, dy * dx, dy * change, dx * change)
-        yy, xx, xy, y, x = (blur(product, WINDOW) for product in products)
+        products = np.array([dy * dy, dx * dx, dy * dx, dy * change, dx * change])
+        yy, xx, xy, y, x = blur(products, WINDOW)
         damping = DAMPING * (yy + xx) + FLAT
         yy, xx = yy + damping, xx + damping
         shifts = np.array([xx * y - xy * x, yy * x - xy * y]) / (yy * xx - xy * xy)

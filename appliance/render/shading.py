@@ -67,7 +67,8 @@ def shade(mesh: Mesh, centre: Floats, axes: Floats, colour: Colour) -> Shaded:
     normals = mesh.normals.take(used, axis=0) @ turn.T
     light = _lighting(normals) * _openness(view, nearest) * np.interp(mesh.sharpness[used], *SHARPNESS_TO_TONE)
     colours = np.minimum(np.array([colour, CUT], np.float32).take(cut, axis=0) * light[:, None], 255)
-    return Shaded(np.ascontiguousarray(view.T), renumbered.take(triangles), colours.astype(np.uint8), bool(cut.any()))
+    shows_cut = bool((np.abs(view[:2, cut]).max(axis=0) < FIELD_MM / 2).any())
+    return Shaded(np.ascontiguousarray(view.T), renumbered.take(triangles), colours.astype(np.uint8), shows_cut)
 
 
 def _lighting(normals: Singles) -> Singles:

@@ -75,5 +75,5 @@ class Studio:
     def _photograph(self) -> Image.Image:
         self._window.Render()
         pixels = vtkUnsignedCharArray()
-        self._window.GetRGBACharPixelData(0, 0, PIXELS - 1, PIXELS - 1, 0, pixels)
+        self._window.GetRGBACharPixelData(0, 0, PIXELS - 1, PIXELS - 1, 0, pixels, 0)
         return Image.frombytes("RGB", (PIXELS, PIXELS), vtk_to_numpy(pixels).data, "raw", "RGBX", 0, -1)

@@ -24,7 +24,7 @@ MARK: Colour = (60, 220, 255)
 LEVEL: Colour = (215, 220, 228)
 LINE_MM = 104.0
 """How far a line runs each way."""
-IN_PLANE_MM = 18.0
+IN_PLANE_MM = {"axial": 7.0, "coronal": 10.0, "sagittal": 18.0}
 """A landmark is ringed on the planes that pass this close to it."""
 TOWARDS_CANAL = 0.35
 """The sagittal plane lies this far from an eye towards its canal, where it cuts the globe and the bony canal."""
@@ -86,7 +86,7 @@ def _planes(
         tile = Tile(volume, middle, directions, FIELD_MM, TILE_PIXELS)
         if alignment.frame:
             _draw_line(tile, name, alignment.frame, centre, anchors[name], on_oml=alignment.status == "aligned")
-        _draw_landmarks(tile, alignment.landmarks, middle, directions[2])
+        _draw_landmarks(tile, alignment.landmarks, middle, directions[2], IN_PLANE_MM[name])
         draw_edge_letters(tile.picture, tile.letters, 17)
         write(tile.picture, (8, 20), f"{title}, {name}", 15)
         pictures[name] = tile.picture
@@ -115,9 +115,9 @@ def _draw_line(tile: Tile, plane: str, frame: HeadFrame, centre: Floats, anchor:
     tile.draw([ends], colour, 1.67)
 
 
-def _draw_landmarks(tile: Tile, marks: Landmarks, on_plane: Floats, normal: Floats) -> None:
+def _draw_landmarks(tile: Tile, marks: Landmarks, on_plane: Floats, normal: Floats, reach_mm: float) -> None:
     for mark in marks.values():
-        if abs((mark.point - on_plane) @ normal) <= IN_PLANE_MM:
+        if abs((mark.point - on_plane) @ normal) <= reach_mm:
             tile.draw([ring(tile.place(mark.point), 8)], MARK, 1.67)
 
 

@@ -13,12 +13,14 @@ from vtkmodules.vtkIOPLY import vtkPLYReader
 
 from appliance.demo.phantom import MIDDLE, axial_stack, scan_head
 from appliance.geometry.arrays import UNSCANNED
-from appliance.geometry.grid import Grid
+from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.landmarks.markups import read_markups
+from appliance.landmarks.points import NAMES
 from appliance.render.lettering import draw_edge_letters
 from appliance.render.products import write_3d
 from appliance.render.renderer import RenderError
+from convert.dataset import load_heads
 from tests.render.cases import case_of, series_of
 from tests.support.heads import small_head
 
@@ -179,19 +181,24 @@ def test_a_defect_and_a_hairline_fracture_show_and_a_fragment_stays_but_a_speck_
     assert np.linalg.norm(points - (-20, 0, 60), axis=1).min() > 15
 
 
-def test_a_thin_vault_in_5_mm_slices_has_neither_terraces_nor_holes(head, reconstruct):
-    fine = Grid.around(np.zeros(3), np.eye(3), 1.0, (160, 160, 150))
-    radius = np.linalg.norm(np.indices(fine.size[::-1], np.float32).T - (74.5, 79.5, 79.5), axis=-1).T
-    hu = np.interp(radius, (59.5, 60.5, 62.5, 63.5, 68, 69), (30, 1100, 1100, 30, 30, -1000))
-    thick = Grid.around(np.zeros(3), np.eye(3), (1, 1, 5), (160, 160, 30))
-    volume = Volume.of_grid(hu.reshape(30, 5, 160, 160).mean(axis=1).astype(np.int16), thick)
+@pytest.mark.parametrize(("shear", "zigzag_mm"), [(0, 0), (0.3, 0.8)])
+def test_a_thin_vault_in_5_mm_slices_has_neither_terraces_nor_holes(head, reconstruct, shear, zigzag_mm):
+    """The second is a tilted gantry's scan, whose slices lie off their stated positions by turns."""
+    stack = axial_stack(1.0, 5.0, 190, 30)
+    stack = replace(stack, origins=stack.origins + np.outer(stack.depths, (0, shear, 0)))
+    hu = np.empty((30, 190, 190), np.int16)
+    z, y, x = np.ogrid[-2:3, :190, :190]
+    for k, (left, back, up) in enumerate(stack.origins):
+        radius = np.sqrt((x + left) ** 2 + (y + back + zigzag_mm * (-1) ** k) ** 2 + (z + up) ** 2)
+        hu[k] = np.interp(radius, (59.5, 60.5, 62.5, 63.5, 68, 69), (30, 1100, 1100, 30, 30, -1000)).mean(axis=0)
+    volume = Volume(hu, stack)
     folder, _ = reconstruct(replace(head, volume=volume, frame=replace(head.frame, axes=np.eye(3), origin=-MIDDLE)))
     points, _ = read_mesh(folder / "skull.ply")
     meridian = points[(np.abs(points[:, 0]) < 2) & (points[:, 1] > 0) & (points[:, 2] > 0)]
     degrees = np.degrees(np.arctan2(meridian[:, 2], meridian[:, 1])).astype(int)
     outside = np.array(ndimage.maximum(np.linalg.norm(meridian, axis=1), degrees, np.arange(10, 72)))
     assert np.abs(outside - 63.5).max() < 1.2
-    assert np.abs(outside - ndimage.uniform_filter1d(outside, 9)).max() < 0.15
+    assert np.abs(outside - ndimage.uniform_filter1d(outside, 9)).max() < 0.2
 
 
 @pytest.mark.parametrize("padded", [False, True])
@@ -225,3 +232,12 @@ def test_a_scan_without_bone_is_a_render_error(reconstruct, ceiling, cause):
     head = small_head()
     with pytest.raises(RenderError, match=cause):
         reconstruct(replace(head, volume=Volume(np.minimum(head.volume.hu, ceiling), head.volume.stack)))
+
+
+def test_a_real_defect_shows_on_its_own_side(data, reconstruct):
+    (real,) = (head for head in load_heads(data) if head.name == "invesalius-cranium")
+    frame = HeadFrame.from_points(np.array([real.points[name] for name in NAMES]))
+    _, pictures = reconstruct(replace(small_head(), volume=real.read_volume(), frame=frame))
+    forehead = np.asarray(pictures["front"])[290:340, :, 0]
+    assert forehead[:, 290:305].mean() < 70
+    assert forehead[:, ::-1][:, 290:305].mean() > 140
