@@ -36,7 +36,7 @@ def load_network(path: Path) -> Any:
 def load_checkpoint(path: Path) -> tuple[Any, dict[str, Any]]:
     """The network, and the class `names` and `imgsz` if ultralytics trained it."""
     saved = _unpickle(path)
-    network = saved.get("ema") or saved.get("model")
+    network: Any = saved.get("ema") or saved.get("model")
     if type(network) is DetectionModel:
         return network.float().eval(), {"names": network.names, "imgsz": (saved.get("train_args") or {}).get("imgsz")}
     try:

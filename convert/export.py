@@ -13,12 +13,12 @@ from convert.graph import rebuild, require_half
 from engines.base import Tensor
 from engines.cache import write_whole
 from engines.card import ModelCard, parse_card
-from engines.cpu import CpuEngine, import_openvino, last_line
+from engines.cpu import import_openvino, last_line
 from engines.errors import ModelError
 from engines.known_answer import FIRING_SCORE, disagreement, probe_planes
 from engines.model import CARD_KEY, Model, is_checkpoint, read_metadata, read_model_file
 
-GRAPH_FAULTS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError)
+GRAPH_FAULTS = (ModelError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 def export_model(source: Path, out: Path, card: ModelCard | dict[str, Any] | None = None) -> Model:
@@ -37,7 +37,9 @@ def export_model(source: Path, out: Path, card: ModelCard | dict[str, Any] | Non
         require_half(graph)
         model = Model.of_bytes(out, card, graph.SerializeToString())
         _check_answers(data, model)
-    except (ModelError, *GRAPH_FAULTS) as error:
+    except GRAPH_FAULTS as error:
+        raise ModelError(f"cannot convert {source}: {error}") from None
+    except RuntimeError as error:
         raise ModelError(f"cannot convert {source}: {last_line(error)}") from None
     out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out, model.data)
@@ -78,9 +80,7 @@ def _from_onnx(source: Path, data: bytes, stated: dict[str, Any]) -> tuple[bytes
 
 def _check_answers(source: bytes, model: Model) -> None:
     probe = probe_planes(model.card)
-    with CpuEngine(model, precision="fp32") as engine:
-        found = engine.detect(probe)
-    expected = _run_source(source, probe)
+    found, expected = _run(model.data, probe), _run(source, probe)
     if expected.shape != found.shape:
         raise ModelError("its output is not YOLOv8's boxes and scores; export it without NMS")
     if fault := disagreement(found, expected):
@@ -99,10 +99,10 @@ def _require_sides(answer: Tensor, card: ModelCard) -> None:
         raise ModelError("its left and right are swapped; `left` must mean the patient's left, not the picture's")
 
 
-def _run_source(source: bytes, planes: Tensor) -> Tensor:
-    """The source's own graph, box decoding and all, at whatever batch size it is fixed to."""
+def _run(graph: bytes, planes: Tensor) -> Tensor:
+    """In FP32, as one batch or at whatever batch size the graph is fixed to."""
     core = import_openvino().Core()
-    network = core.read_model(source)
+    network = core.read_model(graph)
     fixed = network.input(0).partial_shape[0]
     batch = fixed.get_length() if fixed.is_static else len(planes)
     network.reshape([batch, *planes.shape[1:]])

@@ -4,6 +4,7 @@ An export bakes its batch size into the reshapes of its box decoding, and FP16 i
 there. So the graph is cut after the last convolutions, and the decoding is written anew.
 """
 
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ BINS = 16
 """YOLOv8 gives each side of a box as a distribution over this many distances from the anchor."""
 OLDEST_OPSET = 13
 HALF_INPUT = "omline/planes"
-FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
 def rebuild(source: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
@@ -28,7 +28,7 @@ def rebuild(source: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     if opset < OLDEST_OPSET:
         return rebuild(onnx.version_converter.convert_version(source, OLDEST_OPSET), card)
     sides, scores = _last_convolutions(source.graph, len(card.classes))
-    trunk, weights = _trunk(source.graph, {*sides, *scores})
+    trunk, weights = _trunk(source.graph, sides + scores)
     entry = helper.make_node("Cast", [INPUT], [HALF_INPUT], to=TensorProto.FLOAT16)
     decoder = _Decoder(sides, scores, card)
     graph = helper.make_graph(
@@ -66,25 +66,39 @@ def _last_convolutions(graph: onnx.GraphProto, classes: int) -> tuple[list[str],
     return sides, scores
 
 
-def _trunk(graph: onnx.GraphProto, outputs: set[str]) -> tuple[list[onnx.NodeProto], list[TensorProto]]:
+def _trunk(graph: onnx.GraphProto, outputs: list[str]) -> tuple[list[onnx.NodeProto], list[TensorProto]]:
     """The nodes and weights that `outputs` depend on, with all their arithmetic in FP16."""
-    needed, nodes = set(outputs), list[onnx.NodeProto]()
-    for node in reversed(graph.node):
-        if needed.intersection(node.output) and HALF_INPUT not in node.output:  # a converted model has that cast
-            needed.update(node.input)
-            inputs = [HALF_INPUT if name == graph.input[0].name else name for name in node.input]
-            copy = helper.make_node(node.op_type, inputs, node.output, node.name)
-            copy.attribute.extend(node.attribute)
-            if copy.op_type == "Cast" and helper.get_node_attr_value(copy, "to") in FLOATS:
+    nodes: list[onnx.NodeProto] = []
+    pictures = {HALF_INPUT}  # the tensors that are computed from the input
+    for node in _ancestors(graph, outputs):
+        inputs = [HALF_INPUT if name == graph.input[0].name else name for name in node.input]
+        copy = helper.make_node(node.op_type, inputs, node.output, node.name)
+        copy.attribute.extend(node.attribute)
+        if node.op_type != "Shape" and pictures.intersection(inputs):
+            pictures.update(node.output)
+            if node.op_type == "Cast":
                 copy = helper.make_node("Identity", inputs, node.output, node.name)
-            nodes.append(copy)
+        nodes.append(copy)
+    needed = {name for node in nodes for name in node.input}
     # Only weights are cast. The other floats of a trunk are Resize's scales, which ONNX wants in FP32.
     learned = {name for node in nodes if node.op_type in ("Conv", "BatchNormalization") for name in node.input}
     for node in nodes:  # exporters share equal weights through Identity
         if node.op_type == "Identity" and node.output[0] in learned:
             learned.add(node.input[0])
     weights = [_cast(item) if item.name in learned else item for item in graph.initializer if item.name in needed]
-    return nodes[::-1], weights
+    return nodes, weights
+
+
+def _ancestors(graph: onnx.GraphProto, outputs: list[str]) -> list[onnx.NodeProto]:
+    """In running order, which FP16 exporters do not keep. A converted model's own first cast is left out."""
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name != HALF_INPUT}
+    sources: dict[int, list[int]] = {}
+    pending = [makers[name] for name in outputs]
+    while pending:
+        if (index := pending.pop()) not in sources:
+            sources[index] = [makers[name] for name in graph.node[index].input if name in makers]
+            pending += sources[index]
+    return [graph.node[index] for index in TopologicalSorter(sources).static_order()]
 
 
 def _cast(tensor: TensorProto) -> TensorProto:

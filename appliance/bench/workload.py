@@ -41,8 +41,8 @@ class Workload:
         folder.mkdir(parents=True)
         paths = [folder / f"{index:05d}.dcm" for index in range(len(self.datasets))]
         for dataset, path in zip(self.datasets, paths, strict=True):
-            dataset.update(fresh)
-            dataset.SOPInstanceUID = uid.generate_uid()
+            for keyword, value in (*fresh.items(), ("SOPInstanceUID", uid.generate_uid())):
+                setattr(dataset, keyword, value)
             dataset.save_as(path, enforce_file_format="TransferSyntaxUID" in dataset.file_meta)
         sync_tree(folder)  # or the service's own flush would wait for these writes
         return paths

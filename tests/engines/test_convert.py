@@ -111,6 +111,14 @@ def test_ultralytics_own_onnx_export_converts(save_checkpoint, convert, probe, e
     assert disagreement(answer(model, probe), expected) is None
 
 
+def test_a_graph_whose_nodes_are_out_of_order_converts(convert, model, probe, expected, tmp_path):
+    """As in ultralytics' FP16 export, which puts the cast of the input last."""
+    graph = onnx.load_from_string(model.data)
+    graph.graph.node.insert(len(graph.graph.node), graph.graph.node.pop(1))
+    onnx.save(graph, tmp_path / "half.onnx")
+    assert disagreement(answer(convert(tmp_path / "half.onnx"), probe), expected) is None
+
+
 def test_a_converted_model_keeps_its_card_but_for_what_is_stated(convert, model):
     card = codecs.BOM_UTF8 + b'{\r\n"provenance": "Ward 7"\r\n}\r\n'
     assert convert(SHIPPED_MODEL, card).card == model.card.model_copy(update={"provenance": "Ward 7"})
