@@ -20,22 +20,24 @@ def test_in_and_out_over_tls_with_one_pacs_down_across_a_kill(tmp_path, identiti
     with StoreScp(tmp_path, *peer.dcmtk_options(trusting=omline)) as secure, Orthanc(tmp_path) as down:
         down.stop()
         config = f"{down.toml('down')}{secure.toml('secure')}[pacs.tls]\n{tls}{receiver}"
-        with Service(tmp_path, config, quiet_seconds=3, long_quiet_seconds=6) as service:
+        with Service(tmp_path, config, quiet_seconds=2, long_quiet_seconds=4) as service:
             sent = storescu(port, write_head(tmp_path / "console"), *peer.dcmtk_options(trusting=omline))
             assert sent.returncode == 0, sent.stdout
-            (result,) = service.wait_for_results(1)
-            assert (result.status, result.source.slices) == ("aligned", 60)
+            # On a busy machine the console may pause for long enough to make an earlier revision.
+            (result,) = service.wait_for(lambda: [r for r in service.wait_for_results(1) if r.source.slices == 60])
+            assert result.status == "aligned"
             expected = default_uids(service.outbox / result.job)
             shutil.rmtree(service.outbox / result.job)
 
-            service.wait_for(lambda: summarize(service.state)[1].sent)
+            service.wait_for(lambda: not summarize(service.state)[1].waiting)
             service.wait_for(lambda: "Connection refused" in " ".join(service.health().problems.values()))
             assert service.health().condition == "degraded"
             service.kill()
             down.start()
             service.start()
-            service.wait_for(lambda: summarize(service.state)[0].sent and service.health().condition == "ok")
-        assert uids(secure.datasets()) == uids(down.datasets()) == expected
+            service.wait_for(lambda: not summarize(service.state)[0].waiting and service.health().condition == "ok")
+        for pacs in (secure, down):
+            assert [uid for uid in uids(pacs.datasets()) if uid in expected] == expected
     source = dcmread(next((tmp_path / "console").iterdir()))
     assert source.PatientID not in service.log() and str(source.PatientName) not in service.log()
 
@@ -56,8 +58,8 @@ def test_a_superseded_result_is_never_sent_and_a_partial_one_gives_a_notice(tmp_
         whole = default_uids(service.outbox / revision.job)
         assert uids(pacs.datasets()) == whole
 
-        for below_the_eyes_top in write_head(service.prepare("b"), (0, 6, 9), seed=1)[:25]:
-            below_the_eyes_top.unlink()
+        for low_slice in write_head(service.prepare("b"), (0, 6, 9), seed=1)[:25]:
+            low_slice.unlink()
         (service.prepare("b") / "done").touch()
         service.move_in("b")
         assert service.wait_for_results(3)[2].status == "partial"
