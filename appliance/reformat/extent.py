@@ -51,7 +51,8 @@ def head_box(volume: Volume, frame: HeadFrame, centre: Floats) -> Floats:
     box[:, 0] = min(box[0, 0], skull[0, 0] - EAR_MM), max(box[1, 0], skull[1, 0] + EAR_MM)
     # What stands off the back and the top of a head is nearly always its holder.
     box[1, 1:] = np.minimum(box[1, 1:], skull[1, 1:] + MARGIN_MM)
-    box[0, 2] = bounds(head | _dilated(_eroded(dense)))[0, 2]  # the neck may reach lower than the face
+    # The neck may reach lower than the face, and ends in a wedge whose thin edge does not count as solid.
+    box[0, 2] = min(box[0, 2], bounds(solid | _dilated(_eroded(dense)))[0, 2] - MARGIN_MM)
     return np.clip(box + np.array([[-MARGIN_MM], [MARGIN_MM]]), low, high)
 
 

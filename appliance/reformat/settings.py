@@ -21,7 +21,8 @@ class ReformatSettings(Section):
     axial_mm: Thickness = 5.0
     coronal_mm: Thickness = 3.0
     sagittal_mm: Thickness = 3.0
-    interpolator: Literal["nearest", "linear", "cubic", "lanczos"] = "linear"
+    interpolator: Literal["nearest", "linear", "cubic"] = "linear"
+    """Lanczos is not offered: it would take minutes a head."""
     nifti: bool = False
 
     @property

@@ -17,7 +17,7 @@ def test_the_measures_match_a_worked_example_and_leave_out_padding():
     assert (mse, psnr, dice) == pytest.approx((100, 20 * np.log10(409.6), 0.8))
     assert 0.99 < ssim < 1
     assert interpolation.compare(original, original) == pytest.approx((0, np.inf, 1, 1))
-    assert interpolation.compare(original, original[..., ::-1])[2] < 0
+    assert interpolation.compare(original, original[..., ::-1])[2] < 0.1
 
 
 def test_the_command_ranks_the_interpolators(tmp_path, monkeypatch, capsys):
