@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import os
 import resource
 import shutil
 import subprocess
@@ -52,6 +53,7 @@ def sizes(scratch, counts):
         stack = axial_stack(FIELD_MM / MATRIX, step, MATRIX, count)
         stack = replace(stack, origins=stack.origins + np.array([0, 0, (LENGTH_MM - count * step) / 2]))
         save(slice_datasets(scan_head(stack, POSE, body=True).volume), scratch / "in")
+        os.sync()
         wall, cpu, megabytes = run_align(scratch / "in", scratch / str(count))
         job = Result.read(next((scratch / str(count)).iterdir())).timings_ms["total"] / 1000
         print(f"{count:6} {count * step:10.0f} {wall:7.1f} {job:19.1f} {cpu:6.1f} {megabytes.max():8.0f}", flush=True)
@@ -63,15 +65,17 @@ def archive(scratch, counts):
     workload = synthetic_workload(slices, matrix, None)
     for number in range(count):
         workload.export(scratch / "in" / str(number))
-    wall, cpu, megabytes = run_align(scratch / "in", scratch / "out")
-    print(f"{count} series of {slices} x {matrix} x {matrix}: {wall:.0f} s, {cpu / wall:.2f} cores busy")
+    os.sync()
+    psutil.cpu_percent()  # of the whole machine, since nobody waits for the workers' renderers and counts their time
+    wall, _, megabytes = run_align(scratch / "in", scratch / "out")
+    print(f"{count} series of {slices} x {matrix} x {matrix}: {wall:.0f} s, cores {psutil.cpu_percent():.0f}% busy")
     print("peak MB in each quarter:", *(f"{part.max():.0f}" for part in np.array_split(megabytes, 4)))
     print(f"again, with nothing left to do: {run_align(scratch / 'in', scratch / 'out')[0]:.1f} s")
 
 
 def syntaxes(scratch, counts):
     datasets = synthetic_workload(counts[0] if counts else 160, MATRIX, None).datasets
-    print("best of 3, seconds                 headers CPU  pixels CPU  both, wall")
+    print("best of 3, ms a slice              headers CPU  pixels CPU  both, wall")
     for syntax in (uid.ExplicitVRLittleEndian, *LOSSLESS):
         save(encode(copy.deepcopy(datasets), syntax), scratch)
         runs = []
@@ -80,7 +84,10 @@ def syntaxes(scratch, counts):
             series, between = only_series(scratch), time.process_time()
             read_volume(series)
             runs.append((between - before, time.process_time() - between, time.perf_counter() - began))
-        print("{:34} {:11.2f} {:11.2f} {:11.2f}".format(syntax.keyword, *np.min(runs, axis=0)), flush=True)
+        print(
+            "{:34} {:11.2f} {:11.2f} {:11.2f}".format(syntax.keyword, *np.min(runs, axis=0) * 1000 / len(datasets)),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
