@@ -33,7 +33,7 @@ class Slice(NamedTuple):
         try:
             with Image.open(self.picture) as image:
                 if image.size == (size, size):
-                    return np.asarray(image.convert("L"), np.float32) / 255
+                    return (np.asarray(image.convert("L")) / 255).astype(np.float32)
         except OSError:
             raise UsageError(f"{self.picture} is damaged; export the slices again") from None
         raise UsageError(f"{self.picture} was resized; the export is {size} pixels a side")

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from appliance.errors import UsageError
-from convert.checkpoint import DetectionModel, to_onnx
+from convert.checkpoint import to_onnx
 from convert.cost import count_cost
 from convert.detection_metrics import DetectionMetrics, Examples, score
 from convert.training.loop import Schedule, fit
@@ -38,6 +38,8 @@ PLANES_AT_ONCE = 8
 
 def compare_families(data: Path, recipe: Recipe, device: torch.device) -> str:
     """A Markdown table of each family's scores on the held-out patients."""
+    from ultralytics.nn.tasks import DetectionModel  # only after convert.checkpoint has put ultralytics offline
+
     material = read_material(data, recipe, None)
     if not material.examples:
         raise UsageError("a comparison needs a second patient to hold out")

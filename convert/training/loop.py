@@ -125,7 +125,6 @@ def _predict(network: torch.nn.Module, images: torch.Tensor) -> dict[str, object
     return {**raw, "boxes": raw["boxes"].float(), "scores": raw["scores"].float()}
 
 
-@torch.no_grad()
 def _follow(average: torch.nn.Module, network: torch.nn.Module, decay: float) -> None:
     for mean, value in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
         if mean.is_floating_point():

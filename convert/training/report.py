@@ -20,7 +20,7 @@ class Scores(BaseModel):
     """None when the labels are boxes on slices."""
 
     def cells(self) -> dict[str, str]:
-        cells = {}
+        cells: dict[str, str] = {}
         if found := self.detection:
             rates = {"mAP50": found.map50, "precision": found.precision, "recall": found.recall}
             cells |= {name: f"{rate:.4f}" for name, rate in rates.items()}

@@ -19,6 +19,7 @@ from convert.training.progress import show_progress
 from convert.training.recipe import Recipe
 from convert.training.report import compare_models
 from engines.cache import write_whole
+from engines.errors import ModelError
 from engines.model import CARD_KEY, Model, load_model, read_metadata, read_model_file
 
 
@@ -35,7 +36,7 @@ def train(data: Path, out: Path, recipe: Recipe, device: torch.device, notes: st
     with TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         before = _starting_model(recipe.start, scratch) if recipe.start else None
-        network = load_network(recipe.start.with_suffix(".pt")) if recipe.start else new_network(recipe.scale)
+        network = _starting_network(recipe.start, scratch) if recipe.start else new_network(recipe.scale)
         material = read_material(data, recipe, before.card if before else None)
         out.parent.mkdir(parents=True, exist_ok=True)
         checkpoint = _checkpoint_path(out, recipe, material)
@@ -66,6 +67,19 @@ def _starting_model(start: Path, scratch: Path) -> Model:
         raise UsageError(f"fine-tuning needs the weights that {start} was made from, as {weights}")
     has_card = model.exists() and CARD_KEY in read_metadata(read_model_file(model), model)
     return load_model(model) if has_card else export_model(weights, scratch / f"{start.stem}.onnx")
+
+
+def _starting_network(start: Path, scratch: Path) -> torch.nn.Module:
+    """By way of bare weights, as the result will be saved: a network that cannot be is refused before the long part.
+
+    This also thaws the layers, which ultralytics freezes in its own checkpoints.
+    """
+    bare = scratch / f"{start.stem}.weights"
+    torch.save(load_network(start.with_suffix(".pt")).state_dict(), bare)
+    try:
+        return load_network(bare)
+    except ModelError:
+        raise UsageError(f"{start} is not a stock YOLOv8, so it cannot be fine-tuned") from None
 
 
 def _with_provenance(model: Model, provenance: str) -> bytes:

@@ -11,6 +11,8 @@ pytest.importorskip("torch")
 
 import torch
 
+from appliance.landmarks.points import NAMES
+from convert.checkpoint import load_network
 from convert.training import loop, samples
 from convert.training.loop import Schedule
 from engines.model import SHIPPED_MODEL, SHIPPED_WEIGHTS, load_model
@@ -25,9 +27,13 @@ def test_fine_tuning_reports_before_and_after_and_never_reads_a_test_head(folder
     label = json.loads((folder / "ann.json").read_text()) | {"split": "test", "patient": "third"}
     (folder / "cat.json").write_text(json.dumps(label))
     (folder / "cat.nii.gz").write_bytes((folder / "ann.nii.gz").read_bytes()[:20000])  # cut short, so reading it fails
-    out = tmp_path / "site.onnx"
+    out, best = tmp_path / "site.onnx", tmp_path / "best.pt"
+    network = load_network(SHIPPED_WEIGHTS).requires_grad_(False)  # as ultralytics leaves one
+    network.names = dict(enumerate(NAMES))
+    torch.save({"model": network}, best)
+    shutil.copy(SHIPPED_MODEL, best.with_suffix(".onnx"))
 
-    status, text, _ = train(folder, "--out", out, "--from", "shipped", "--planes", 4, "--batch", 4, "--notes", "Ours.")
+    status, text, _ = train(folder, "--out", out, "--from", best, "--planes", 4, "--batch", 4, "--notes", "Ours.")
 
     assert status == 0 and "before" in text and "worst frame error" in text
     report = json.loads(out.with_suffix(".report.json").read_text())
