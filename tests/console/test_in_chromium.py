@@ -129,6 +129,9 @@ def test_the_planes_are_linked_and_a_move_can_be_undone(browser, aligned):
     assert browser.point("right_eac") - dragged == pytest.approx((0, 0, 0.5), abs=0.11)
     browser.find("#undo").click()
     assert browser.point("right_eac") == pytest.approx(dragged)
+    below_the_scan = (0, 0.48 * coronal.rect["height"])
+    ActionChains(browser.driver, duration=0).move_to_element_with_offset(coronal, *below_the_scan).click().perform()
+    browser.wait_for_text("#verdict", "outside the scan")
     browser.find("#reset").click()
     assert browser.point("right_eac") == pytest.approx(found)
     assert browser.errors() == []

@@ -19,7 +19,6 @@ let points = start.points;
 let chosen, cursor, middle, settling;
 
 const normalOf = (plane) => ({ sagittal: 0, coronal: 1, axial: 2 })[plane.view];
-const inScan = (point) => point.map((mm, axis) => Math.min(start.high[axis], Math.max(start.low[axis], mm)));
 const ringMm = (name) => RING_MM[name.split("_")[1]];
 const isIn = (plane, point) => Math.abs(offset(point, plane.shown.centre)[normalOf(plane)]) <= IN_PLANE_MM;
 
@@ -61,7 +60,7 @@ function recentre() {
 
 function choose(name) {
   chosen = name;
-  cursor = inScan(points[name] ?? cursor);
+  cursor = points[name] ?? cursor;
   recentre();
 }
 
@@ -73,8 +72,9 @@ function review() {
   settling = setTimeout(() => straighten(points, find("#window").value), SETTLE_MS);
 }
 
+// A point outside the scan stays there and is turned down. Pulled to the edge, it would pass and tilt the head.
 function put(point) {
-  cursor = inScan(point);
+  cursor = point;
   points = { ...points, [chosen]: cursor };
   draw();
   review();
@@ -90,7 +90,7 @@ for (const plane of planes) {
   const axis = normalOf(plane);
   const slider = Object.assign(plane.element.querySelector("input"), { min: Math.ceil(start.low[axis]), max: start.high[axis] });
   const travel = (mm) => {
-    cursor = inScan(cursor.with(axis, mm));
+    cursor = cursor.with(axis, Math.min(start.high[axis], Math.max(start.low[axis], mm)));
     draw();
   };
   slider.addEventListener("input", () => travel(+slider.value));
