@@ -23,8 +23,9 @@ OPTIONS = (*FOLDER_OPTIONS, "engine", "method", "model", "quiet_seconds")
 class Retention(Section):
     """Days after which what was delivered is removed. Left out, nothing is."""
 
-    inbox_days: float | None = Field(default=None, ge=0)
-    outbox_days: float | None = Field(default=None, ge=0)
+    # Strict, or else `inbox_days = false` would mean 0 days.
+    inbox_days: float | None = Field(default=None, ge=0, strict=True)
+    outbox_days: float | None = Field(default=None, ge=0, strict=True)
 
 
 class MetricsSettings(Section):

@@ -11,12 +11,21 @@ MOST_FINDINGS = 5
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
-    return "; ".join(_finding(details, model) for details in error.errors()[:MOST_FINDINGS])
+    known = {key[-1] for key in keys_of(model)}
+    findings: dict[str, str] = {}
+    for details in error.errors():
+        place = list(details["loc"])
+        if details["type"] != "extra_forbidden":  # a key of several types has a finding under each type's name
+            place = [part for part in place if isinstance(part, int) or part in known]
+        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+        if key in findings:
+            findings[key] += details["msg"].replace("Input should", ", or", 1)
+        else:
+            findings[key] = _finding(details, key, [part for part in place if isinstance(part, str)], model)
+    return "; ".join(list(findings.values())[:MOST_FINDINGS])
 
 
-def _finding(details: ErrorDetails, model: type[BaseModel]) -> str:
-    names = [part for part in details["loc"] if isinstance(part, str)]
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in details["loc"]).lstrip(".")
+def _finding(details: ErrorDetails, key: str, names: list[str], model: type[BaseModel]) -> str:
     match details["type"]:
         case "extra_forbidden":
             return f"unknown key `{key}`: {_suggestion(names, model)}"
@@ -34,7 +43,7 @@ def _finding(details: ErrorDetails, model: type[BaseModel]) -> str:
 
 def _suggestion(names: list[str], model: type[BaseModel]) -> str:
     *table, unknown = names
-    keys = list(_keys(model))
+    keys = list(keys_of(model))
     beside = [key[-1] for key in keys if key[:-1] == table]
     if elsewhere := [key for key in keys if key[-1] == unknown]:
         home = ".".join(elsewhere[0][:-1])
@@ -44,11 +53,11 @@ def _suggestion(names: list[str], model: type[BaseModel]) -> str:
     return f"the keys here are {', '.join(beside)}"
 
 
-def _keys(annotation: Any) -> Iterator[list[str]]:
+def keys_of(annotation: Any) -> Iterator[list[str]]:
     """The path of every key below a model, through lists and optional tables."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
             yield [name]
-            yield from ([name, *below] for below in _keys(field.annotation))
+            yield from ([name, *below] for below in keys_of(field.annotation))
     for argument in get_args(annotation):
-        yield from _keys(argument)
+        yield from keys_of(argument)

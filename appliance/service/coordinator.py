@@ -69,10 +69,10 @@ class Coordinator:
         for job in self._ledger.requests():
             if job.series_key not in self._tracks:
                 self._follow(job)
-        for track in self._in(State.STAGED):
-            self._publish_if_quiet(track)
         landing = {folder for track in self._tracks.values() if track.live for folder in track.folders}
         busy = self.inbox.step(landing)
+        for track in self._in(State.STAGED):
+            self._publish_if_quiet(track)
         if self._space.allows_work():
             unfinished = {job.series_key for job in self._publisher.unfinished() if not self._finish(job)}
             self._examine_settled(unfinished)
@@ -245,7 +245,7 @@ class Coordinator:
         return False
 
     def _publish_if_quiet(self, track: Track) -> None:
-        if not (self._is_quiet(track) and self.inbox.confirm(track.files) and self._is_quiet(track)):
+        if not self._is_quiet(track) or not self.inbox.confirm(track.files) or not self._is_quiet(track):
             return
         assert track.series and track.staged and track.result
         if not self._publisher.is_intact(track.staged):

@@ -78,8 +78,9 @@ class HealthBoard:
 
     def write(self) -> None:
         health = Health(self.condition, dict(self.problems), self.engine, self.model, self._started_at)
+        health = replace(health, unread_files=min(self.unread_files, 1))  # a count that merely moves is no news
         last, written_at = self._written
-        if health == last and time.monotonic() - written_at < (1 if self.unread_files else REPORT_SECONDS):
+        if health == last and time.monotonic() - written_at < REPORT_SECONDS:
             return
         self._written = (health, time.monotonic())
         report = replace(health, reported_at=time.time(), unread_files=self.unread_files)

@@ -5,7 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 
-from appliance.service.ledger.files import FileIndex, changed_at, was_last_written
+from appliance.service.ledger.files import FileIndex, changed_at, join, was_last_written
 
 REMEMBERED_MOVES = 1000
 COUNTER = re.compile(rb"[0-9a-fA-F.]+")
@@ -36,12 +36,21 @@ class Signs:
         return any(self._moved.get(holder, -1) >= newest for holder in _holders(files))
 
     def marked(self, files: Files) -> bool:
-        """A marker lies with the files or above them, and came after all of them.
+        """A marker stands for a folder that holds all the files, and came after them or in one move with them."""
+        newest = max(map(changed_at, files.values()), default=0)
+        holders = list(_holders(files))
+        moved_together = False
+        for folder in [b"", *reversed(holders)]:
+            moved_together |= self._moved.get(folder, -1) >= newest
+            for name, signed in self._index.markers(folder).items():
+                if (moved_together or changed_at(signed) >= newest) and self._subject(folder, name) in holders:
+                    return True
+        return False
 
-        One in the inbox itself does not count: it could be any export's.
-        """
-        newest = 0 if self.came_whole(files) else max(map(changed_at, files.values()), default=0)
-        return any(changed_at(signed) >= newest for holder in _holders(files) for signed in self._index.markers(holder))
+    def _subject(self, folder: bytes, marker: bytes) -> bytes:
+        """`x.done` beside `x` speaks for `x` alone; any other marker, for its folder, unless that is the inbox."""
+        stem = marker.rpartition(b".")[0]
+        return join(folder, stem) if stem and self._index.holds(join(folder, stem)) else folder
 
     def awaited(self, series_key: str, files: Files) -> bool:
         """A file that is still being written belongs to this series or, going by its folder and name, may do."""

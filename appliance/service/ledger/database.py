@@ -80,7 +80,7 @@ MIGRATIONS = (
 
 
 class Database:
-    """One connection, for the thread that opened it."""
+    """One connection, for the thread that opened it. Only the service, which holds the lock, may `create`."""
 
     def __init__(self, state: Path, *, create: bool) -> None:
         path = state / LEDGER_FILE
@@ -89,7 +89,7 @@ class Database:
                 raise UsageError(f"no ledger in {state}: start `omline serve`, or give its --config or --state")
             self._connection = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
             self._connection.row_factory = sqlite3.Row
-            self._prepare(path)
+            self._prepare(path, migrate=create)
         except PermissionError:
             raise UsageError(f"may not read {state}: run this with sudo, or as the service's user") from None
         except sqlite3.OperationalError as error:
@@ -97,10 +97,12 @@ class Database:
         except sqlite3.DatabaseError as error:
             raise UsageError(f"{path} is damaged ({error}): restore it from a backup, or move it aside") from None
 
-    def _prepare(self, path: Path) -> None:
+    def _prepare(self, path: Path, *, migrate: bool) -> None:
         (version,) = self.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             raise UsageError(f"{path} was written by a later omline (schema {version}): install that release again")
+        if version < len(MIGRATIONS) and not migrate:
+            raise UsageError(f"{path} is not ready for this release: start `omline serve` first")
         self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
         for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
             self._connection.executescript(f"BEGIN IMMEDIATE; {migration} PRAGMA user_version={number}; COMMIT")

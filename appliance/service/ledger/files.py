@@ -68,10 +68,15 @@ class FileIndex:
     def listed_images(self, series_uid: str) -> int | None:
         return self._execute("SELECT max(images) FROM listings WHERE series_uid = ?", series_uid).fetchone()[0]
 
-    def markers(self, folder: bytes) -> list[str]:
-        """The signatures of the marker files in one folder."""
-        query = "SELECT signature FROM files WHERE skip_code = ? AND folder = ?"
-        return [signed for (signed,) in self._execute(query, MARKER, folder)]
+    def markers(self, folder: bytes) -> dict[bytes, str]:
+        """The names and signatures of the marker files in one folder."""
+        query = "SELECT name, signature FROM files INDEXED BY files_by_skip WHERE skip_code = ? AND folder = ?"
+        return dict(self._execute(query, MARKER, folder).fetchall())
+
+    def holds(self, path: bytes) -> bool:
+        """It is a file, or a folder with files somewhere below it."""
+        query = "SELECT 1 FROM files WHERE folder = ? OR (folder >= ? AND folder < ?) LIMIT 1"
+        return bool(self.signature_of(path) or self._execute(query, path, path + b"/", path + b"0").fetchone())
 
     def skipped(self) -> dict[str, int]:
         """How many files of the inbox hold no image, by reason."""
