@@ -50,6 +50,8 @@ def _cautions(case: Case, volume: Volume) -> list[str]:
     cautions = []
     if is_low_resolution(volume.stack):
         cautions.append(f"Low resolution: {slice_mm(volume.stack):.2g} mm slices")
+    if case.coverage and case.coverage.cut_off:
+        cautions.append("Incomplete scan")
     if case.coverage and case.coverage.missing_slices:
         cautions.append("Missing slices are interpolated")
     if case.alignment.status == "partial":

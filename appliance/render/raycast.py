@@ -23,7 +23,7 @@ TRANSFER = (
 
 
 def bone_volume(block: Block) -> vtkVolume:
-    """Cast on the CPU: an OpenGL ray caster is several times slower under OSMesa, and this one works under both."""
+    """Cast on the CPU, so that it is the same under EGL and OSMesa."""
     colours, opacities = vtkColorTransferFunction(), vtkPiecewiseFunction()
     for hu, colour, opacity in TRANSFER:
         colours.AddRGBPoint(hu, *colour)

@@ -37,6 +37,7 @@ class Evidence:
     before: dict[str, Image] = field(default_factory=dict)
     after: dict[str, Image] = field(default_factory=dict)
     close_ups: dict[str, dict[str, Image]] = field(default_factory=dict)
+    shows_oml: bool = False
 
 
 def gather_evidence(case: Case) -> Evidence:
@@ -51,6 +52,7 @@ def gather_evidence(case: Case) -> Evidence:
         _planes(volume, alignment, centre, anchors, np.eye(3), "Before" if frame else "As scanned"),
         _planes(volume, alignment, centre, anchors, axes, "After") if frame else {},
         {name: _close_ups(volume, mark.point, axes) for name, mark in alignment.landmarks.items()},
+        shows_oml=alignment.status == "aligned",
     )
 
 

@@ -17,7 +17,6 @@ RULE: Colour = (70, 76, 84)
 MARGIN, BANNER, FOOTER = 24, 88, 40
 TEXT, LEADING = 23, 32
 SUMMARY_VIEWS = ("front", "left")
-KEY = (("OML", OML), ("Midline", MIDLINE), ("Picture's axis", LEVEL), ("Landmark", MARK))
 
 
 def summary_image(verdict: Verdict, evidence: Evidence, views: Pictures) -> Image.Image:
@@ -25,16 +24,18 @@ def summary_image(verdict: Verdict, evidence: Evidence, views: Pictures) -> Imag
     for row, name in zip(rows, SUMMARY_VIEWS, strict=False):
         if name in views:
             row.append(views[name].reduce(views[name].width // TILE_PIXELS))
-    return _compose(verdict, rows)
+    key = [("OML", OML)] * evidence.shows_oml + [("Midline", MIDLINE), ("Picture's axis", LEVEL)] * bool(evidence.after)
+    key += [("Landmark", MARK)] * bool(evidence.close_ups) + [("Not scanned", UNSCANNED_COLOUR)] * bool(rows)
+    return _compose(verdict, rows, key)
 
 
 def withheld_image(verdict: Verdict) -> Image.Image:
     """Stands in for a partial result at a PACS that takes only fully aligned series."""
     explanation = f"No straightened series was sent. Read the original series. {verdict.explanation}"
-    return _compose(replace(verdict, explanation=explanation, notes=[], angles=[]), [])
+    return _compose(replace(verdict, explanation=explanation, notes=[], angles=[]), [], [])
 
 
-def _compose(verdict: Verdict, rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
+def _compose(verdict: Verdict, rows: Sequence[Sequence[Image.Image]], key: Sequence[tuple[str, Colour]]) -> Image.Image:
     width = TILE_PIXELS * max([3, *map(len, rows)])
     paragraphs = [(verdict.explanation, INK)]
     paragraphs += [(text, CAUTION) for text in verdict.cautions] + [(text, FAINT) for text in verdict.notes]
@@ -54,8 +55,7 @@ def _compose(verdict: Verdict, rows: Sequence[Sequence[Image.Image]]) -> Image.I
             left, upper = across * TILE_PIXELS, top + down * TILE_PIXELS
             picture.paste(tile, (left, upper))
             draw.rectangle((left - 1, upper - 1, left + TILE_PIXELS, upper + TILE_PIXELS), outline=RULE, width=2)
-    if rows:
-        _draw_key(picture, [*(KEY if verdict.angles else KEY[-1:]), ("Not scanned", UNSCANNED_COLOUR)])
+    _draw_key(picture, key)
     write(picture, (width - MARGIN, picture.height - 14), "A quality check, not for diagnosis", 17, FAINT, "rs")
     return picture
 
