@@ -1,4 +1,4 @@
-"""Real PACS on loopback. Each skips the test when its Debian package is absent.
+"""Real PACS, reached on loopback; neither can be told to listen only there. Each skips the test if it is absent.
 
 with StoreScp(tmp_path) as pacs:    # or Orthanc(tmp_path)
     pacs.store(files)               # DCMTK's storescu; fails the test unless every file is accepted
