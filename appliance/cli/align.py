@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import sys
 import time
 from pathlib import Path
@@ -35,6 +36,14 @@ def run(arguments: argparse.Namespace) -> int:
             raise UsageError(f"there is no file or folder at {path}")
     if not arguments.landmarks and (arguments.approved_by is not None or arguments.labels):
         raise UsageError("--approved-by and --labels go with --landmarks")
+    gc.disable()  # start-up makes no garbage, yet collecting would be a tenth of its time
+    try:
+        return _start(arguments, began)
+    finally:
+        gc.enable()
+
+
+def _start(arguments: argparse.Namespace, began: float) -> int:
     from appliance.batch.tools import Setup, Tools
     from appliance.service.config import load_config
 
@@ -63,6 +72,8 @@ def _align(arguments: argparse.Namespace, tools: Tools, began: float) -> int:
     if series:
         import appliance.pipeline  # noqa: F401  (while the engine is still starting)
     model = tools.wait_for_engine().model
+    gc.freeze()
+    gc.enable()
     if correction:
         check_one_scan(series)
     if not series:
