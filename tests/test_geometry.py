@@ -10,7 +10,7 @@ from appliance.geometry.stack import Stack
 from appliance.geometry.volume import Volume
 
 poses = st.tuples(st.floats(-170, 170), st.floats(-80, 80), st.floats(-170, 170))
-steps = st.one_of(st.just([2.0] * 9), st.lists(st.floats(0.25, 7.5), min_size=1, max_size=12))
+steps = st.one_of(st.just([2.0] * 9), st.lists(st.floats(0.25, 7.5), min_size=1, max_size=16))
 LEVEL_HEAD = np.array([[32, -75, 0], [-32, -75, 0], [50, 0, 0], [-50, 0, 0]], float)
 GRADIENT = np.array([30.0, -20.0, 50.0])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +60,14 @@ class Stack:
     def is_even(self) -> bool:
         line = np.linspace(self.origins[0], self.origins[-1], len(self))
         return bool(np.abs(self.origins - line).max() <= EVEN_TOLERANCE_MM)
+
+    @cached_property
+    def runs(self) -> list[slice]:
+        """The parts between changes of step. Each shares its last slice with the next."""
+        bends = 1 + np.flatnonzero(
+            np.abs(np.diff(self.origins, 2, axis=0)).max(axis=1, initial=0) > 2 * EVEN_TOLERANCE_MM
+        )
+        return [slice(first, last + 1) for first, last in pairwise([0, *bends.tolist(), len(self) - 1])]
 
     @cached_property
     def pixel_steps(self) -> Floats:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ SITK_INTERPOLATORS: dict[Interpolator, int] = {
 DEPTH_TABLE_STEP_MM = 0.02
 """The resolution of the table that maps depth to slice index in an uneven stack."""
 FAR = 1e5
+MOST_PARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,10 @@ class Volume:
 
         A point is NaN if it lies outside the scan or if its nearest voxels include padding.
         """
-        if interpolator in ("nearest", "linear") or not self._has_padding:
+        narrow = interpolator in ("nearest", "linear")
+        if narrow and self._even_parts:
+            return self._sample_by_parts(grid, interpolator)
+        if narrow or not self._has_padding:
             return self._resample(self._image, grid, interpolator)
         from scipy.ndimage import distance_transform_edt
 
@@ -52,6 +57,30 @@ class Volume:
         hu = self._resample(filled, grid, interpolator)
         hu[np.isnan(self._resample(self._image, grid, "linear"))] = np.nan
         return hu
+
+    def _sample_by_parts(self, grid: Grid, interpolator: Interpolator) -> SampledHU:
+        """Each point from the part that it lies in. Only the rows of the grid that reach a part are sampled in it."""
+        hu = np.full(grid.size[::-1], np.nan, np.float32)
+        normal = self.stack.normal
+        i, j, k = (np.arange(n) * step for n, step in zip(grid.size, grid.axes @ normal * grid.spacing, strict=True))
+        lines = grid.origin @ normal + k[:, None] + j
+        bounds = pairwise([-np.inf, *(part.stack.depths[0] for part in self._even_parts[1:]), np.inf])
+        for part, (low, high) in zip(self._even_parts, bounds, strict=True):
+            reached = np.argwhere((lines + i.max() >= low) & (lines + i.min() < high))
+            if reached.size:
+                (k0, j0), (k1, j1) = reached.min(axis=0).tolist(), (reached.max(axis=0) + 1).tolist()
+                block = replace(grid, origin=grid.index_to_patient((0, j0, k0)), size=(len(i), j1 - j0, k1 - k0))
+                inside = i >= low - lines[k0:k1, j0:j1, None]  # the next part overwrites what lies past `high`
+                np.copyto(hu[k0:k1, j0:j1], part.sample(block, interpolator), where=inside)
+        return hu
+
+    @cached_property
+    def _even_parts(self) -> list[Volume]:
+        """Of an uneven scan with few changes of step. ITK samples these several times faster than the whole."""
+        if self.stack.is_even or len(self.stack.runs) > MOST_PARTS:
+            return []
+        parts = [Volume(self.hu[run], self.stack.select(run)) for run in self.stack.runs]
+        return parts if all(part.stack.is_even for part in parts) else []
 
     def _resample(self, image: sitk.Image, grid: Grid, interpolator: Interpolator) -> SampledHU:
         sampled = sitk.Resample(
