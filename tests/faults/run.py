@@ -106,7 +106,7 @@ class FaultRun:
         return self._exports[result.source.series_uid][0]
 
     def _keep_running(self):
-        """As systemd does. The service may end by itself only when it is started on a full disk."""
+        """As systemd does, though a service that ends by itself fails the run."""
         time.sleep(0.05)
         if self._service.process.poll() is not None:
             self._tally["unprovoked_exits"] += 1

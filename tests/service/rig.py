@@ -21,6 +21,7 @@ from appliance.service.config import load_config
 from appliance.service.coordinator import Coordinator
 from appliance.service.health import HealthBoard
 from appliance.service.ledger.jobs import Ledger
+from appliance.service.ledger.lifecycle import State
 from appliance.service.worker.messages import Cause, Done, Failed
 
 SLICES = 10
@@ -174,7 +175,7 @@ class Rig:
         return sorted((Result.read(folder) for folder in self.outbox.glob("[!.]*")), key=lambda each: each.revision)
 
     def states(self):
-        return [job.state for job in reversed(self.ledger.recent(100))] + [job.state for job in self.ledger.queue()]
+        return [job.state for job in self.ledger.in_state(*State)]
 
     def due_for_pacs(self):
         delivery = self.deliveries.next_due("pacs", self.now)

@@ -101,7 +101,8 @@ def test_retry_runs_a_job_that_was_set_aside_even_across_a_restart(busy, omline)
     assert "already in the queue" in omline("retry", job.name, status=2)
     busy.restart()
     busy.run(1.5)
-    assert busy.ledger.find(job.name).state == "published"
+    busy.run(0.1)
+    assert (job.name, "published") in [(each.name, each.state) for each in busy.ledger.recent(2)]
 
 
 def test_retry_of_a_published_job_makes_a_revision(rig, omline):

@@ -13,10 +13,15 @@ import urllib.request
 import zipfile
 
 import numpy as np
+import psutil
 import pytest
 
 from appliance.geometry.frame import HeadFrame, degrees_between
+from appliance.service.config import load_config
+from appliance.service.health import HealthBoard
 from appliance.service.inbox.watcher import Notice, Watcher
+from appliance.service.notify import Notifier
+from appliance.service.worker import handle
 from tests.faults.run import is_alive
 from tests.faults.scanner import POSES, make_export, send
 from tests.faults.switches import Switches
@@ -103,6 +108,28 @@ def test_a_head_comes_out_for_one_group_with_no_name_in_the_logs_or_metrics(serv
     assert not any(word in service.log() + metrics for word in (PATIENT, "Synthetic", "DEMO"))
 
 
+def test_an_outbox_routed_back_to_the_inbox_does_not_loop(service):
+    job = service.published()[0].name if service.published() else result_of_head(service, 0).job
+    count = len(service.published())
+    shutil.copytree(service.outbox / job, service.prepare("routed back"))
+    service.move_in("routed back")
+    service.wait_for(lambda: (status := service.status())["counts"]["skipped"] and not status["queue"])
+    assert {each["reason"]["code"] for each in service.status()["recent"] if each["reason"]} == {"own_output"}
+    assert len(service.published()) == count
+
+
+def test_a_ledger_that_cannot_be_written_is_waited_out(service, systemd):
+    _, messages = systemd
+    count, process = len(service.published()), psutil.Process(service.process.pid)
+    limits = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+    send(make_export(9, "zipped", is_head=False), service.inbox, None, "bottle")
+    service.wait_for(lambda: any("state folder cannot be written" in message for message in messages))
+    process.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert service.wait_for_results(count + 1)[-1].reason.code == "no_head"
+    service.wait_for(lambda: service.health().condition == "ok")
+
+
 def test_a_second_service_on_the_same_state_is_refused(service):
     second = subprocess.run(service.process.args, capture_output=True, text=True)
     assert second.returncode == 2 and second.stderr.startswith("omline: another `omline serve`")
@@ -111,12 +138,13 @@ def test_a_second_service_on_the_same_state_is_refused(service):
 
 def test_the_heartbeat_stops_while_the_scan_hangs(service, switches, systemd):
     """Field report 19."""
-    _, messages = systemd
+    address, messages = systemd
     service.wait_for(lambda: "READY=1" in messages and "WATCHDOG=1" in messages)
     switches.on("hang")
     (service.inbox / "new folder").mkdir()
     service.wait_for((switches.folder / "hanging").exists)
-    time.sleep(0.5)
+    Notifier({"NOTIFY_SOCKET": address}).status("all earlier beats have come")
+    service.wait_for(lambda: "STATUS=all earlier beats have come" in messages)
     beats = messages.count("WATCHDOG=1")
     time.sleep(1.5)
     assert messages.count("WATCHDOG=1") == beats
@@ -172,6 +200,22 @@ def test_a_gpu_that_starts_to_fail_is_replaced_and_the_series_is_redone_on_the_c
         wait_for(lambda: not any(map(is_alive, children)))
 
 
+def test_a_gpu_that_fails_its_check_means_the_cpu_and_degraded_health_until_it_passes(tmp_path, monkeypatch):
+    """Field reports 27 and 28, with the same stand-in."""
+    switches, health = Switches(tmp_path), HealthBoard(tmp_path)
+    for name, value in switches.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(handle, "GPU_RETRY_SECONDS", (0, 0))
+    switches.on("stand-in-gpu")
+    switches.on("gpu")
+    with handle.Worker(load_config(None, state=tmp_path), health) as worker:
+        wait_for(lambda: worker.poll() or health.engine)
+        assert (health.engine, health.condition) == ("cpu", "degraded")
+        switches.off("gpu")
+        wait_for(lambda: worker.poll() or health.engine == "tensorrt")
+        assert health.condition == "ok"
+
+
 def test_a_worker_that_hangs_is_replaced_and_a_stop_is_clean(tmp_path):
     with Service(tmp_path, stage_deadline_seconds=0.5, attempts=1) as service:
         hung = service.descendants()[0]
@@ -211,4 +255,6 @@ def test_the_watcher_tells_a_move_from_a_copy_and_knows_when_it_is_dead(tmp_path
     assert watcher.alive
     shutil.rmtree(inbox)
     wait_for(lambda: not watcher.alive)
+    with pytest.raises(FileNotFoundError):
+        watcher.start()
     watcher.stop()

@@ -40,7 +40,8 @@ MIGRATIONS = (
         instances BLOB
     );
     CREATE INDEX jobs_by_series ON jobs (series_key, id);
-    CREATE INDEX jobs_by_state ON jobs (state, updated_at);
+    CREATE INDEX jobs_by_state ON jobs (state);
+    CREATE INDEX jobs_by_change ON jobs (updated_at);
     CREATE INDEX jobs_by_name ON jobs (name);
     CREATE INDEX jobs_by_acquisition ON jobs (acquisition_key);
     CREATE INDEX jobs_by_publication ON jobs (published_at, status, reason_code, latency_seconds, confidence);

@@ -47,8 +47,8 @@ class Ledger:
         return self._select(f"{_in(states)} ORDER BY +id")
 
     def recent(self, limit: int, states: Iterable[State] = (*WITH_RESULT, *WITHOUT_RESULT)) -> list[JobRecord]:
-        """The closed jobs, or those in `states`, newest first."""
-        return self._select(f"+{_in(states)} ORDER BY id DESC LIMIT ?", limit)
+        """The closed jobs, or those in `states`, the last to change first."""
+        return self._select(f"+{_in(states)} ORDER BY updated_at DESC, id DESC LIMIT ?", limit)
 
     def published_since(self, moment: float, limit: int = 5000) -> list[JobRecord]:
         """For trends: the last `limit` results after `moment`, oldest first."""

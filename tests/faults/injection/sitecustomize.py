@@ -2,9 +2,10 @@
 
 A file of the fault's name in the folder $OMLINE_TEST_FAULTS turns it on, and removing the file turns it off:
 
-no-space    writing the tenth DICOM file of a job, or any after it, fails with ENOSPC
-hang        listing any folder named `inbox` blocks, as on a dead mount
-gpu         a stand-in for the GPU, which is the CPU engine under another name, fails on every call
+no-space      writing the tenth DICOM file of a job, or any after it, fails with ENOSPC
+hang          listing any folder named `inbox` blocks, as on a dead mount
+stand-in-gpu  a worker that starts now gets the CPU engine under the GPU engine's name
+gpu           that stand-in fails to open, and fails on every call
 """
 
 import errno
@@ -48,6 +49,8 @@ def install_stand_in_gpu():
             self._cpu = CpuEngine(model)
 
         def _open(self):
+            if is_on("gpu"):
+                raise EngineError("the known-answer check failed")
             self._cpu.__enter__()
 
         def _run(self, planes, boxes):
