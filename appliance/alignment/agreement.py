@@ -7,14 +7,17 @@ import numpy as np
 from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats, unit
 from appliance.geometry.frame import HeadFrame, axes_from
+from appliance.geometry.stack import Stack
 from appliance.landmarks.symmetry import Midplane
+from appliance.reformat.resolution import slice_mm
 
 LEAST_MATCH = 0.7
 MOST_TILT_DEG = 3.5
 MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.0, 7.5, 5.5
-DISPLACED_GLOBE_MM = (2.5, 4.0)
+SLICE_DOUBT = (1.5, 5.0), (0.0, 0.5)
+DISPLACED_GLOBE_MM = (2.25, 3.0)
 """Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
-LOPSIDED_HEAD_MM = (3.0, 4.0)
+LOPSIDED_HEAD_MM = (3.5, 4.5)
 """With the canals this skewed too, the whole head is lopsided, and its symmetry is no better a guide."""
 
 
@@ -28,19 +31,33 @@ class Agreement:
     off_midline_mm: float
     roll_deg: float
     yaw_deg: float
+    slice_mm: float
+    certain_eye_skew_mm: float
+    """Without the part that thick slices can explain."""
 
     @classmethod
-    def measure(cls, points: Floats, midplane: Midplane) -> "Agreement":
+    def measure(cls, points: Floats, midplane: Midplane, stack: Stack) -> "Agreement":
         axes = HeadFrame.from_points(points).axes
         eyes, canals = np.linalg.norm(np.cross(points[::2] - points[1::2], midplane.normal), axis=1)
         off_midline = np.abs(midplane.offset((points[::2] + points[1::2]) / 2)).max()
         yaw, roll = np.degrees(np.arcsin(axes[1:] @ midplane.normal))
-        return cls(float(eyes), float(canals), float(off_midline), float(roll), float(yaw))
+        thickness, skew = slice_mm(stack), points[0] - midplane.mirror(points[1])
+        skew -= (skew @ midplane.normal) * midplane.normal
+        certain = skew - (skew @ stack.normal) * stack.normal * np.interp(thickness, *SLICE_DOUBT)
+        return cls(
+            float(eyes),
+            float(canals),
+            float(off_midline),
+            float(roll),
+            float(yaw),
+            thickness,
+            float(np.linalg.norm(certain)),
+        )
 
     @property
     def globe_displacement(self) -> float:
         """From 0 to 1: how clearly the eyes, and they alone, are out of line with the skull."""
-        displaced = np.interp(self.eye_skew_mm, DISPLACED_GLOBE_MM, (0, 1))
+        displaced = np.interp(self.certain_eye_skew_mm, DISPLACED_GLOBE_MM, (0, 1))
         return float(displaced * np.interp(self.canal_skew_mm, LOPSIDED_HEAD_MM, (1, 0)))
 
 

@@ -24,7 +24,7 @@ from appliance.landmarks.locate import (
 )
 from appliance.landmarks.points import NAMES, PARTNER, Landmarks, points_of, spoken
 from appliance.landmarks.search import every_slice
-from appliance.landmarks.symmetry import Midplane, SkullMirror
+from appliance.landmarks.symmetry import Midplane, base_midplane, skull_midplane
 from appliance.landmarks.votes import strongest
 from engines.base import Engine
 
@@ -33,22 +33,21 @@ def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "re
     seen: Landmarks = {}
     try:
         check_both_halves(volume, cavity)
-        mirror = SkullMirror(volume, cavity.centre)
         if method == "paper":
             seen = shown(volume, strongest(every_slice(volume, engine, cavity.centre)))
-            return _as_the_paper(volume, cavity, seen, mirror)
+            return _as_the_paper(volume, cavity, seen)
         seen = locate_as_scanned(volume, engine, cavity.centre)
         if is_sure(seen):
-            return _align(volume, cavity, seen, mirror.fit_base(HeadFrame.from_points(points_of(seen))))
-        whole = mirror.search()
+            return _align(volume, cavity, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))
+        whole = skull_midplane(volume, cavity.centre)
         turned, axes = locate_around(volume, engine, cavity.centre, whole)
         seen = max(seen, turned, key=strength)
         if _fix_a_frame(seen):
-            midplane = mirror.fit_base(rough_frame(seen, axes, whole))
+            midplane = base_midplane(volume, rough_frame(seen, axes, whole))
             seen = without_strays(seen, midplane)
             if _fix_a_frame(seen):
                 return _align(volume, cavity, seen, midplane)
-        return align_partly(volume, cavity, seen, mirror, whole, axes)
+        return align_partly(volume, cavity, seen, whole, axes)
     except Refusal as refusal:
         return Alignment.refused(refusal, seen, cavity.centre)
 
@@ -64,7 +63,7 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
     points = np.array([seen[n].point if n in seen else midplane.mirror(seen[PARTNER[n]].point) for n in NAMES])
     check_distances(points)
     check_orientation(volume, HeadFrame.from_points(points), cavity)
-    agreement = Agreement.measure(points, midplane)
+    agreement = Agreement.measure(points, midplane, volume.stack)
     frame = reconcile(points, midplane, agreement)
     notes = [
         f"The {spoken(name)} was not found. The frame comes from the other three landmarks and the skull's symmetry."
@@ -76,19 +75,19 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
             f"One globe lies {agreement.eye_skew_mm:.0f} mm from the mirror image of the other, "
             "so roll and yaw lean on the skull's symmetry."
         )
-    uncertainty = frame_uncertainty(points, seen, volume.stack, agreement)
+    uncertainty = frame_uncertainty(points, seen, agreement)
     return Alignment("aligned", None, frame, seen, cavity.centre, uncertainty, notes=tuple(notes))
 
 
-def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror) -> Alignment:
+def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks) -> Alignment:
     """The paper has no checks, but a result marked aligned passes omline's whatever the method."""
     frame, points = paper_frame(volume, seen, cavity), points_of(seen)
     rigid = HeadFrame.from_points(points)
-    midplane = mirror.fit_base(rigid)
-    agreement = Agreement.measure(points, midplane)
+    midplane = base_midplane(volume, rigid)
+    agreement = Agreement.measure(points, midplane, volume.stack)
     check_symmetry(midplane)
     check_pairs(agreement)
-    scatter = frame_uncertainty(points, seen, volume.stack, agreement)
+    scatter = frame_uncertainty(points, seen, agreement)
     offsets = HeadFrame(frame.axes @ rigid.axes.T, rigid.origin).angles
     widened = {k: round(float(np.hypot(v, getattr(offsets, k))), 2) for k, v in scatter.model_dump().items()}
     return Alignment("aligned", None, frame, seen, cavity.centre, scatter.model_copy(update=widened))

@@ -14,7 +14,7 @@ from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
 from appliance.landmarks.locate import rough_frame
 from appliance.landmarks.points import CANALS, EYES, Landmarks, points_of
-from appliance.landmarks.symmetry import BASE_HEIGHT_MM, Midplane, SkullMirror
+from appliance.landmarks.symmetry import BASE_BACK_MM, BASE_HEIGHT_MM, REACH_MM, Midplane, base_midplane
 from appliance.outbox.result import Reason
 
 LEAST_CUT_CM2 = 3.0
@@ -23,16 +23,14 @@ PITCH_LEFT = "Roll and yaw are corrected, but pitch is as scanned."
 PITCH_ESTIMATED = "Roll and yaw are corrected, and pitch is only estimated from the brow."
 
 
-def align_partly(
-    volume: Volume, cavity: Cavity, seen: Landmarks, mirror: SkullMirror, whole: Midplane, axes: Floats
-) -> Alignment:
+def align_partly(volume: Volume, cavity: Cavity, seen: Landmarks, whole: Midplane, axes: Floats) -> Alignment:
     """`whole` is the whole skull's midplane, and `axes` are those in which `seen` was found."""
     if seen:
         rough = rough_frame(seen, axes, whole)
         check_orientation(volume, rough, cavity)
     else:
         rough = _without_landmarks(cavity, whole)
-    midplane = mirror.fit_base(rough)
+    midplane = base_midplane(volume, rough, BASE_BACK_MM if seen else REACH_MM)
     check_symmetry(midplane)
     _, roll, yaw = axes_to_angles(axes_from(midplane.normal, rough.axes[1]))
     canals = points_of(seen, CANALS)
@@ -62,7 +60,7 @@ def _without_landmarks(cavity: Cavity, whole: Midplane) -> HeadFrame:
     check_dome(cavity, axes[2])
     lowest = ((cavity.points - cavity.centre) @ axes[2]).min()
     centre = cavity.centre - whole.offset(cavity.centre) * whole.normal
-    return HeadFrame(axes, centre + np.array([0, 100, lowest + BASE_HEIGHT_MM / 2]) @ axes)
+    return HeadFrame(axes, centre + np.array([0, 0, lowest + BASE_HEIGHT_MM / 2]) @ axes)
 
 
 def _reason(seen: Landmarks, done: str) -> Reason:

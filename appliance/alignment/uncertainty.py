@@ -4,7 +4,6 @@ import numpy as np
 
 from appliance.alignment.agreement import Agreement
 from appliance.geometry.arrays import Floats
-from appliance.geometry.stack import Stack
 from appliance.landmarks.points import NAMES, PARTNER, Landmarks
 from appliance.outbox.result import AnglesDeg
 
@@ -13,15 +12,14 @@ SYMMETRY_DEG, VAULT_SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 2.5, 0.3
 BROW_DEG = 1.5
 
 
-def frame_uncertainty(points: Floats, seen: Landmarks, stack: Stack, agreement: Agreement) -> AnglesDeg:
+def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> AnglesDeg:
     """Carries each landmark's scatter through the frame's levers. A mirrored landmark repeats its partner's error."""
-    slice_mm = max(stack.step_mm, stack.thickness_mm)
     variances = []
     for name in NAMES:
         mark = seen.get(name) or seen[PARTNER[name]]
         terms = (
             FLOOR_MM,
-            PER_SLICE_MM * slice_mm,
+            PER_SLICE_MM * agreement.slice_mm,
             PER_SPREAD_MM * mark.spread_mm,
             PER_DOUBT_MM * (1 - mark.confidence),
         )

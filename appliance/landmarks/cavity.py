@@ -1,4 +1,4 @@
-"""Finds the cranial cavity without the detector: soft tissue that meets bone, not fat or air, all round."""
+"""Finds the cranial cavity without the detector: soft tissue that meets bone, not fat, all round."""
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -13,7 +13,7 @@ CELL_MM = 3.5
 SLICE_STEP_MM = 4.0
 SAMPLES_PER_CELL = 3
 """Along each side. Their mean tames noise, and their maximum keeps an infant's thin skull."""
-FAT_BELOW_HU = -30
+AIR_BELOW_HU, FAT_BELOW_HU = -150, -30
 BONE_MEAN_HU, BONE_PEAK_HU = 130, 330
 OPENING_MM = 14.0
 """Enclosed tissue narrower than this, such as the spinal canal, is not cavity."""
@@ -69,7 +69,7 @@ def _spread_slices(depths: Floats) -> np.ndarray:
 
 
 def _classify(hu: StoredHU) -> tuple[Mask, Mask, Mask]:
-    """Which cells are soft tissue, bone, and outside the scan."""
+    """Which cells are soft tissue, bone, and air or outside the scan."""
     n = SAMPLES_PER_CELL
     hu = hu[:, : hu.shape[1] // n * n, : hu.shape[2] // n * n]
 
@@ -82,12 +82,13 @@ def _classify(hu: StoredHU) -> tuple[Mask, Mask, Mask]:
     outside = (pool(np.minimum, hu) == UNSCANNED) & ~bone
     # Noise and streaks must not pass for fat.
     smooth = ndimage.uniform_filter(mean.clip(-150, 100), (1, 2, 2))
-    return (np.maximum(mean, smooth) > FAT_BELOW_HU) & (mean > -300) & ~bone & ~outside, bone, outside
+    air = mean < AIR_BELOW_HU
+    return (np.maximum(mean, smooth) > FAT_BELOW_HU) & ~air & ~bone & ~outside, bone, outside | air
 
 
-def _enclosed(soft: Mask, bone: Mask, outside: Mask) -> Mask:
-    """Soft cells whose four rays within the slice mostly end on bone. The edge of the scan counts as half."""
-    ends = np.where(bone, 2, outside).astype(np.int8)
+def _enclosed(soft: Mask, bone: Mask, empty: Mask) -> Mask:
+    """Soft cells whose four rays within the slice mostly end on bone. Air counts as half, and fat as none."""
+    ends = np.where(bone, 2, empty).astype(np.int8)
     score = np.zeros(soft.shape, np.int8)
     for axis in (1, 2):
         passes, stops, total = (np.moveaxis(array, axis, 0) for array in (soft, ends, score))

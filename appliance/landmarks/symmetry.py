@@ -10,14 +10,15 @@ from appliance.geometry.frame import HeadFrame
 from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
 
-VOXEL_MM = 2.5
+SKULL_VOXEL_MM, BASE_VOXEL_MM = 3.0, 2.0
 REACH_MM = 120.0
 """From the middle of the cranial cavity: takes in the face, but little of the neck, which turns by itself."""
 BONE_HU = (100.0, 700.0)
-SMOOTHING_VOXELS = 1.0
-BASE_HEIGHT_MM, BASE_BACK_MM = 30.0, 20.0
+SMOOTHING_VOXELS, LEAST_BONE = 1.0, 0.05
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+BASE_HEIGHT_MM, BASE_BACK_MM, BASE_SIDE_MM, BASE_MARGIN_MM = 30.0, 20.0, 85.0, 8.0
 """The orbits and the skull base, as far back as the ears. Vaults are often lopsided by several degrees."""
-FIT_POINTS, ROUGH_POINTS, SEARCH_POINTS = 8000, 1500, 600
+FIT_POINTS, ROUGH_POINTS, SEARCH_POINTS = 12000, 1500, 600
 SEARCH_DIRECTIONS, SEARCH_STARTS = 250, 3
 MISMATCH_SCALE = 0.15
 """Differences beyond this, as at a defect or a fracture, lose their pull on the plane."""
@@ -39,35 +40,45 @@ class Midplane:
         return points - 2 * self.offset(points)[..., None] * self.normal
 
 
-class SkullMirror:
-    def __init__(self, volume: Volume, centre: Floats) -> None:
-        self._grid = Grid.around(centre, np.eye(3), VOXEL_MM, round(2 * REACH_MM / VOXEL_MM))
+def skull_midplane(volume: Volume, centre: Floats) -> Midplane:
+    """The whole skull's best plane in any direction, with its normal towards +x."""
+    mirror = _Mirror(volume, Grid.around(centre, np.eye(3), SKULL_VOXEL_MM, round(2 * REACH_MM / SKULL_VOXEL_MM)))
+    points = mirror.points[np.linalg.norm(mirror.points - centre, axis=1) < REACH_MM]
+    turns = np.arange(SEARCH_DIRECTIONS)
+    x, around = (turns + 0.5) / SEARCH_DIRECTIONS, turns * np.pi * (3 - np.sqrt(5))
+    normals = np.stack([x, np.sqrt(1 - x**2) * np.cos(around), np.sqrt(1 - x**2) * np.sin(around)], axis=1)
+    matches = [mirror.match(normal, centre, points[:SEARCH_POINTS]) for normal in normals]
+    starts = [np.eye(3)[0], *normals[np.argsort(matches)[-SEARCH_STARTS:]]]
+    best = max((mirror.fit(normal, centre, points[:ROUGH_POINTS]) for normal in starts), key=lambda plane: plane.match)
+    return Midplane(best.normal * (-1 if best.normal[0] < 0 else 1), best.point, best.match)
+
+
+def base_midplane(volume: Volume, frame: HeadFrame, back_mm: float = BASE_BACK_MM) -> Midplane:
+    """The best plane of the bone around a rough frame's own, with its normal towards that frame's left.
+
+    The bone is sampled in that frame, so the answer hardly depends on how the head lay.
+    """
+    size = np.array([2 * BASE_SIDE_MM, REACH_MM + back_mm, 2 * BASE_HEIGHT_MM]) + 2 * BASE_MARGIN_MM
+    middle = frame.head_to_patient((0, (back_mm - REACH_MM) / 2, 0))
+    mirror = _Mirror(volume, Grid.around(middle, frame.axes, BASE_VOXEL_MM, size // BASE_VOXEL_MM))
+    _, back, up = frame.patient_to_head(mirror.points).T
+    points = mirror.points[(np.abs(up) < BASE_HEIGHT_MM) & (back < back_mm)]
+    rough = mirror.fit(frame.axes[0], frame.origin, points[:ROUGH_POINTS])
+    return mirror.fit(rough.normal, rough.point, points[:FIT_POINTS])
+
+
+class _Mirror:
+    def __init__(self, volume: Volume, grid: Grid) -> None:
+        self._grid = grid
         low, high = BONE_HU
-        bone = (volume.sample(self._grid).clip(low, high) - low) / (high - low)
+        bone = (volume.sample(grid).clip(low, high) - low) / (high - low)
         self._bone = ndimage.gaussian_filter(bone, SMOOTHING_VOXELS, radius=2)
-        shuffled = np.random.default_rng(0).permutation(np.flatnonzero(self._bone > 0.05))
-        points = self._grid.index_to_patient(np.column_stack(np.unravel_index(shuffled, self._bone.shape)[::-1]))
-        self._points = points[np.linalg.norm(points - centre, axis=1) < REACH_MM]
+        voxels = np.flatnonzero(self._bone > LEAST_BONE)
+        # Shuffled by position, so that nearly the same bone gives nearly the same first points.
+        voxels = voxels[np.argsort(voxels * GOLDEN_RATIO % 1)]
+        self.points = grid.index_to_patient(np.column_stack(np.unravel_index(voxels, self._bone.shape)[::-1]))
 
-    def search(self) -> Midplane:
-        """The whole skull's best plane in any direction, with its normal towards +x."""
-        turns = np.arange(SEARCH_DIRECTIONS)
-        x, around = (turns + 0.5) / SEARCH_DIRECTIONS, turns * np.pi * (3 - np.sqrt(5))
-        normals = np.stack([x, np.sqrt(1 - x**2) * np.cos(around), np.sqrt(1 - x**2) * np.sin(around)], axis=1)
-        matches = [self._match(normal, self._grid.centre, self._points[:SEARCH_POINTS]) for normal in normals]
-        starts = [np.eye(3)[0], *normals[np.argsort(matches)[-SEARCH_STARTS:]]]
-        fits = (self._fit(normal, self._grid.centre, self._points[:ROUGH_POINTS]) for normal in starts)
-        best = max(fits, key=lambda plane: plane.match)
-        return Midplane(best.normal * (-1 if best.normal[0] < 0 else 1), best.point, best.match)
-
-    def fit_base(self, frame: HeadFrame) -> Midplane:
-        """The best plane of the bone around a rough head frame, with its normal towards that frame's left."""
-        _, back, up = frame.patient_to_head(self._points).T
-        points = self._points[(np.abs(up) < BASE_HEIGHT_MM) & (back < BASE_BACK_MM)]
-        rough = self._fit(frame.axes[0], frame.origin, points[:ROUGH_POINTS])
-        return self._fit(rough.normal, rough.point, points[:FIT_POINTS])
-
-    def _fit(self, normal: Floats, point: Floats, points: Floats) -> Midplane:
+    def fit(self, normal: Floats, point: Floats, points: Floats) -> Midplane:
         """Robust Gauss-Newton on two tilts and a shift."""
         plane, values = Midplane(normal, point, 0), self._bone_at(points)
         for _ in range(MOST_STEPS):
@@ -86,9 +97,9 @@ class SkullMirror:
             plane = Midplane(unit(plane.normal + step[:2] @ axes[1:]), plane.point + step[2] * plane.normal, 0)
             if np.abs(step * (REACH_MM, REACH_MM, 1)).max() < SETTLED_MM:
                 break
-        return Midplane(plane.normal, plane.point, self._match(plane.normal, plane.point, points))
+        return Midplane(plane.normal, plane.point, self.match(plane.normal, plane.point, points))
 
-    def _match(self, normal: Floats, point: Floats, points: Floats) -> float:
+    def match(self, normal: Floats, point: Floats, points: Floats) -> float:
         seen, values = self._bone_at(Midplane(normal, point, 0).mirror(points)), self._bone_at(points)
         known = np.isfinite(seen + values)
         if known.sum() < max(LEAST_OVERLAP * len(known), LEAST_POINTS):

@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from appliance.geometry.frame import HeadFrame, degrees_between
-from appliance.landmarks.cavity import find_cavity
-from appliance.landmarks.symmetry import SkullMirror
+from appliance.landmarks.symmetry import base_midplane
 from convert.dataset import LabelledHead
 from convert.frame_metrics import FrameReport
 
@@ -41,8 +40,8 @@ def measure_label_floor(heads: Sequence[LabelledHead], frames: FrameReport) -> L
     found, mirrored = [], []
     for head in heads:
         volume, frame, error = head.read_volume(), HeadFrame.from_points(head.point_array), errors.get(head.name)
-        if error and (cavity := find_cavity(volume)):
-            yaw, lift = np.degrees(frame.axes[1:] @ SkullMirror(volume, cavity.centre).fit_base(frame).normal)
+        if error:
+            yaw, lift = np.degrees(frame.axes[1:] @ base_midplane(volume, frame).normal)
             found += [error.roll, error.yaw]
             mirrored += [-lift, yaw]
     shared = float(np.mean(np.multiply(found, mirrored)))  # what both differ from the labels by is the labels' error

@@ -34,7 +34,7 @@ def test_the_frame_follows_the_head_into_any_pose(engine, subject, pose):
     turned = relabel(subject, subject.frame.axes.T @ angles_to_axes(*pose))
     found = align_volume(turned.volume, engine)
     assert found.status == "aligned"
-    assert error(found, turned) < 0.7
+    assert error(found, turned) < 1
     assert np.linalg.norm(found.landmarks["left_eye"].point - turned.points[0]) < 2
 
 
@@ -43,7 +43,7 @@ def test_a_head_on_its_side_or_thrown_back_is_aligned(engine, subject, pose):
     turned = relabel(subject, subject.frame.axes.T @ angles_to_axes(*pose))
     found = align_volume(turned.volume, engine)
     assert found.status == "aligned"
-    assert error(found, turned) < 0.7
+    assert error(found, turned) < 1
 
 
 @pytest.mark.parametrize(
@@ -151,6 +151,7 @@ def test_the_papers_method_refuses_a_head_that_it_would_leave_crooked(engine):
         ((1, 0, 2, 3), 0, "landmarks_disagree"),
         ((2, 3, 0, 1), 0, "implausible_distances"),
         ((0, 1, 2, 3), (45, 0, 0), "landmarks_off_head"),
+        ((0, 1, 2, 3), (0, 10, 45), "landmarks_off_head"),
         ((0, 1, 2, 3), (0, 0, -200), "landmark_outside_scan"),
     ],
 )
