@@ -15,6 +15,8 @@ from appliance.service.ledger.record import JobRecord
 from appliance.service.novelty import Seen
 from appliance.service.track import Track
 
+SETBACK_SECONDS = 10
+"""For each run that a job did not survive, it lets pass the series that came up to this much later."""
 VANISHED = {"reason_code": "source_vanished", "reason": "Its files left the inbox first. Export the series again."}
 SHRUNK = {
     "reason_code": "earlier_slices_gone",
@@ -61,11 +63,11 @@ def seen(ledger: Ledger, published: JobRecord | None) -> Seen:
 
 
 def next_to_run(queued: Collection[Track]) -> Track:
-    """The longest quiet, with new series before old ones and those that have failed last.
+    """The longest quiet, with new series before old ones.
 
     Of one acquisition the thinnest goes first, since the others take its axes.
     """
-    first = min(queued, key=lambda track: (_troubles(track), not track.live, track.changed_at))
+    first = min(queued, key=lambda track: (not track.live, track.changed_at + SETBACK_SECONDS * _troubles(track)))
     key = first.job.acquisition_key
     siblings = [each for each in queued if key and each.job.acquisition_key == key and not _troubles(each)]
     return min(siblings, key=_thickness, default=first)

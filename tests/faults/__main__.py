@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tests.faults.disk import enter_own_mount_namespace
 
-MEMORY_GROWTH, MORE_OPEN_FILES = 1.05, 5
-"""The most that still counts as level."""
+MEMORY_GROWTH, MORE_OPEN_FILES = 1.1, 5
+"""The most that still counts as level: samples are taken while the next job runs."""
 
 
 def main():
