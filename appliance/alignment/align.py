@@ -22,11 +22,13 @@ from appliance.landmarks.locate import (
     strength,
     without_strays,
 )
-from appliance.landmarks.points import NAMES, PARTNER, Landmarks, points_of, spoken
+from appliance.landmarks.points import CANALS, EYES, NAMES, PARTNER, Landmarks, points_of, spoken
 from appliance.landmarks.search import every_slice
 from appliance.landmarks.symmetry import Midplane, base_midplane, skull_midplane
 from appliance.landmarks.votes import strongest
 from engines.base import Engine
+
+CLEAR = 0.7
 
 
 def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "refined") -> Alignment:
@@ -53,9 +55,9 @@ def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "re
 
 
 def _fix_a_frame(seen: Landmarks) -> bool:
-    """A landmark without its partner sets the pitch alone and nothing checks it, so it must be a sure one."""
-    lone = [mark for name, mark in seen.items() if PARTNER[name] not in seen]
-    return len(seen) >= len(NAMES) - 1 and all(mark.confidence >= SURE for mark in lone)
+    """Symmetry cannot check pitch, so each pair needs a clear landmark, and one without its partner a sure one."""
+    pairs = [[seen[name].confidence for name in pair if name in seen] for pair in (EYES, CANALS)]
+    return len(seen) >= len(NAMES) - 1 and all(max(pair) >= (CLEAR if len(pair) == 2 else SURE) for pair in pairs)
 
 
 def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) -> Alignment:
@@ -82,6 +84,8 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
 def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks) -> Alignment:
     """The paper has no checks, but a result marked aligned passes omline's whatever the method."""
     frame, points = paper_frame(volume, seen, cavity), points_of(seen)
+    if not _fix_a_frame(seen):
+        raise Refusal("landmarks_not_found", "The landmarks are too unclear. Try the refined method.")
     rigid = HeadFrame.from_points(points)
     midplane = base_midplane(volume, rigid)
     agreement = Agreement.measure(points, midplane, volume.stack)

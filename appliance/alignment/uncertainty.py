@@ -1,4 +1,4 @@
-"""One standard deviation for each angle. The constants are fitted to stress cases of training heads."""
+"""One standard deviation for each angle. The constants were set on stress cases of training heads."""
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from appliance.landmarks.points import NAMES, PARTNER, Landmarks
 from appliance.outbox.result import AnglesDeg
 
 FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_DOUBT_MM = 0.3, 0.06, 0.6, 3.0
-SYMMETRY_DEG, VAULT_SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 2.5, 0.3
-BROW_DEG = 1.5
+SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 0.3
+PART_BASE_DEG, VAULT_DEG, BROW_DEG = 1.3, 2.5, 1.5
 
 
 def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> AnglesDeg:
@@ -37,5 +37,5 @@ def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> 
 
 
 def symmetry_uncertainty(*, has_base: bool, pitch_estimated: bool) -> AnglesDeg:
-    degrees = 1.5 * SYMMETRY_DEG if has_base else VAULT_SYMMETRY_DEG
+    degrees = PART_BASE_DEG if has_base else VAULT_DEG
     return AnglesDeg(pitch=BROW_DEG if pitch_estimated else None, roll=round(degrees, 2), yaw=round(degrees, 2))

@@ -21,7 +21,9 @@ STRAY_MM = 6.0
 TURN_STEP_MM = 6.0
 MOST_CLOSE_LOOKS, SETTLED_DEG = 3, 1.0
 EYE_TO_CANAL_MM = 70.0
-GLOBE_CORE_MM, GLOBE_HU = 3.0, (-120.0, 250.0)
+EDGE_MM = 3.5
+"""Nearer than this to the end of the scan, the top of an orbit can pass for an eye. A sure canal may lie there."""
+GLOBE_HU, AIR_BELOW_HU, MOST_AIR = (-120.0, 250.0), -500.0, 0.25
 """The middle of a globe is fluid. Air there is a defaced scan or an empty orbit."""
 
 
@@ -92,11 +94,12 @@ def _refine(volume: Volume, engine: Engine, found: Landmarks, axes: Floats, plan
 
 def shown(volume: Volume, found: Landmarks, least: float = LEAST_CONFIDENCE) -> Landmarks:
     """The detector also guesses at landmarks just outside the scan. Those are dropped."""
-    return {n: mark for n, mark in found.items() if mark.confidence >= least and _in_scan(volume, n, mark.point)}
+    return {n: mark for n, mark in found.items() if mark.confidence >= least and _in_scan(volume, n, mark)}
 
 
-def _in_scan(volume: Volume, name: str, point: Floats) -> bool:
-    hu = volume.sample(Grid.around(point, np.eye(3), GLOBE_CORE_MM, 3))
-    if np.isnan(hu[1, 1, 1]):
-        return False
-    return name not in EYES or bool(GLOBE_HU[0] < np.nanmedian(hu) < GLOBE_HU[1])
+def _in_scan(volume: Volume, name: str, mark: Landmark) -> bool:
+    hu = volume.sample(Grid.around(mark.point, np.eye(3), EDGE_MM, 3))
+    if name in EYES:
+        is_fluid = GLOBE_HU[0] < np.median(hu) < GLOBE_HU[1]
+        return bool(is_fluid and np.mean(hu < AIR_BELOW_HU) < MOST_AIR)
+    return bool(np.isfinite(hu if mark.confidence < SURE else hu[1, 1, 1]).all())

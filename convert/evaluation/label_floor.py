@@ -1,7 +1,7 @@
 """How much of the error against the labels is the labels' own.
 
-Labels, omline and the skull's symmetry are three estimates of roll and yaw. If their errors are independent, the
-variances of the three pairwise differences give the variance of each (the three-cornered hat).
+The skull's symmetry estimates roll and yaw without labels or detector. Where omline and the symmetry agree with each
+other better than either does with the labels, the labels are the noisy one.
 """
 
 from collections.abc import Sequence
@@ -20,15 +20,17 @@ LABEL_NOISE_MM = (0.3, 0.5)
 
 
 class LabelFloor(BaseModel):
-    labels_deg: float
-    omline_deg: float
+    omline_to_labels_deg: float
+    symmetry_to_labels_deg: float
+    omline_to_symmetry_deg: float
     perfect_median_deg: dict[float, float]
     """By label noise: the median frame error that a flawless aligner would score."""
 
     def __str__(self) -> str:
         perfect = ", ".join(f"{deg:.2f} degrees at {mm} mm" for mm, deg in self.perfect_median_deg.items())
         return (
-            f"own error in roll and yaw, RMS degrees: labels {self.labels_deg:.2f}, omline {self.omline_deg:.2f}\n"
+            f"roll and yaw, RMS degrees: omline to labels {self.omline_to_labels_deg:.2f}, symmetry to labels "
+            f"{self.symmetry_to_labels_deg:.2f}, omline to symmetry {self.omline_to_symmetry_deg:.2f}\n"
             f"median of a flawless aligner, by the labels' noise per axis: {perfect}"
         )
 
@@ -44,12 +46,12 @@ def measure_label_floor(heads: Sequence[LabelledHead], frames: FrameReport) -> L
             yaw, lift = np.degrees(frame.axes[1:] @ base_midplane(volume, frame).normal)
             found += [error.roll, error.yaw]
             mirrored += [-lift, yaw]
-    shared = float(np.mean(np.multiply(found, mirrored)))  # what both differ from the labels by is the labels' error
-    total = float(np.mean(np.square(found)))
-    labels = float(np.clip(shared, 0, total))
+    differences = np.array([found, mirrored, np.subtract(found, mirrored)])
+    to_labels, symmetry_to_labels, to_symmetry = np.sqrt(np.mean(differences**2, axis=1)).tolist()
     return LabelFloor(
-        labels_deg=np.sqrt(labels),
-        omline_deg=np.sqrt(total - labels),
+        omline_to_labels_deg=to_labels,
+        symmetry_to_labels_deg=symmetry_to_labels,
+        omline_to_symmetry_deg=to_symmetry,
         perfect_median_deg={mm: _perfect_median(heads, mm) for mm in LABEL_NOISE_MM},
     )
 

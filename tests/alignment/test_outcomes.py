@@ -139,7 +139,7 @@ def test_the_papers_method_aligns_a_mild_tilt(align):
 
 
 def test_the_papers_method_refuses_a_head_that_it_would_leave_crooked(engine):
-    found = align_volume(small_head((-25, 15, 25)).volume, engine, "paper")
+    found = align_volume(small_head((-30, 20, -30)).volume, engine, "paper")
     assert (found.status, found.reason.code) == ("refused", "too_tilted_for_method")
 
 

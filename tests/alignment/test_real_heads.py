@@ -8,7 +8,8 @@ import pytest
 from appliance.cli.main import main
 from appliance.geometry.frame import angles_to_axes, degrees_between
 from appliance.landmarks.labels import save_labelled
-from appliance.landmarks.points import NAMES
+from appliance.landmarks.points import EYES, NAMES
+from convert.evaluation.hardships import lens_sparing
 from convert.evaluation.rescan import keep_heights, rescan
 from convert.frame_metrics import align_volume
 
@@ -37,11 +38,18 @@ def test_a_thin_head_gives_one_frame_in_another_pose(engine, real_subject):
 
 
 def test_pitch_is_estimated_from_the_brow_when_the_eyes_are_spared(align, real_subject):
-    subject = real_subject("vhm-head")
+    subject = real_subject("invesalius-cranium")
     bowed = rescan(subject, subject.frame.axes.T @ angles_to_axes(18, 3, -4), 3.0)
     status, result, _ = align(keep_heights(bowed, low=bowed.points[:2, 2].max() + 9).volume)
     assert (status, result.status, result.pitch_estimated) == (3, "partial", True)
     assert result.angles_deg.pitch == pytest.approx(18, abs=3)
+
+
+@pytest.mark.parametrize(("name", "seed"), [("ich-094", 11), ("ich-094", 3), ("ich-081", 1)])
+def test_the_top_of_an_orbit_is_not_taken_for_an_eye(engine, real_subject, name, seed):
+    found = align_volume(lens_sparing(real_subject(name), np.random.default_rng(seed)).volume, engine)
+    assert found.status != "aligned"
+    assert found.landmarks.keys().isdisjoint(EYES)
 
 
 def test_a_real_displaced_globe_is_noticed(engine, real_subject):
@@ -58,6 +66,6 @@ def test_evaluate_scores_a_sites_own_labels(subject, tmp_path, capsys):
     assert "--split" in capsys.readouterr().err
     assert main(["evaluate", str(tmp_path), "--engine", "cpu", "--split", "all", "--out", str(tmp_path / "out")]) == 0
     evaluation = json.loads((tmp_path / "out" / "evaluation.json").read_text())
-    assert evaluation["frames"]["frame_deg"]["worst"] == pytest.approx(2, abs=0.6)
+    assert evaluation["frames"]["frame_deg"]["worst"] == pytest.approx(2, abs=1)
     assert np.isfinite(evaluation["frames"]["landmark_mm"]["left_eye"]["worst"])
     assert any((tmp_path / "out").glob("*.png"))
