@@ -19,7 +19,7 @@ def derived_series(case: Case, header: Dataset, kind: str, subject: str) -> Elem
     """The patient, study, series and equipment of a series of this `kind`, a key of SERIES_SLOTS."""
     series = case.job.series
     source_number = abs(int(inherit.legal(header, "SeriesNumber") or 0)) % 10**8
-    elements = inherit.patient_and_study(header, series.uid) | encode(
+    elements = inherit.patient_and_study(header, series) | encode(
         Modality="CT",
         BodyPartExamined="HEAD",
         SeriesNumber=FIRST_SERIES_NUMBER + 10 * source_number + SERIES_SLOTS[kind],
@@ -34,7 +34,7 @@ def derived_series(case: Case, header: Dataset, kind: str, subject: str) -> Elem
     if scanner := inherit.scanner(header):
         purpose = encode(PurposeOfReferenceCodeSequence=code("109101", "Acquisition Equipment"))
         elements |= encode(ContributingEquipmentSequence=item(scanner | purpose))
-    uids = {"StudyInstanceUID": inherit.study_uid(header, series.uid), "SeriesInstanceUID": series.uid.encode()}
+    uids = {"StudyInstanceUID": inherit.study_uid(header, series), "SeriesInstanceUID": series.uid.encode()}
     if all(inherit.is_legal("UI", uid) for uid in uids.values()):
         elements |= encode(RelatedSeriesSequence=item(encode(**uids, PurposeOfReferenceCodeSequence=b"")))
     return elements

@@ -13,6 +13,7 @@ from pydicom.tag import BaseTag, Tag
 from pydicom.valuerep import STR_VR, validate_value
 
 from appliance.dicomout.encoding import Elements, derive_uid, encode, encode_element, item
+from appliance.intake.series import Series
 
 REQUIRED_IDENTIFIERS = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
@@ -41,29 +42,34 @@ CONTROL_CHARACTERS = re.compile(rb"[\x00-\x1a\x1c-\x1f\x7f]")
 PADDING = b" \0"
 
 
-def patient_and_study(header: Dataset, series_uid: str) -> Elements:
+def patient_and_study(header: Dataset, series: Series) -> Elements:
     elements = encode(**dict.fromkeys(REQUIRED_IDENTIFIERS))
     for keyword in REQUIRED_IDENTIFIERS + OPTIONAL_IDENTIFIERS:
         if value := raw(header, keyword):
             elements |= encode(**{keyword: value})
-    elements |= _legal_values(header, CONTEXT) | encode(StudyInstanceUID=study_uid(header, series_uid))
+    elements |= _legal_values(header, CONTEXT) | encode(StudyInstanceUID=study_uid(header, series))
     if raw(header, "PatientIdentityRemoved") == b"YES" and legal(header, "DeidentificationMethod"):
         elements |= encode(PatientIdentityRemoved="YES")
     return elements
 
 
-def study_uid(header: Dataset, series_uid: str) -> bytes:
-    return raw(header, "StudyInstanceUID") or derive_uid(b"study", series_uid.encode())
+def study_uid(header: Dataset, series: Series) -> bytes:
+    return raw(header, "StudyInstanceUID") or _stand_in_uid(b"study", series)
 
 
-def technique(header: Dataset, series_uid: str) -> Elements:
+def _stand_in_uid(purpose: bytes, series: Series) -> bytes:
+    """Never shared by two patients, whose series UIDs an anonymiser may have made the same or removed."""
+    return derive_uid(purpose, series.key.encode(), b"" if series.uid else series.content_digest.encode())
+
+
+def technique(header: Dataset, series: Series) -> Elements:
     """What a CT image says of its acquisition and its frame of reference."""
     elements = encode(**dict.fromkeys(REQUIRED_TECHNIQUE)) | _legal_values(
         header, REQUIRED_TECHNIQUE + OPTIONAL_TECHNIQUE
     )
     if raw(header, "LossyImageCompression") == b"01":
         elements |= encode(LossyImageCompression="01")
-    frame_uid = raw(header, "FrameOfReferenceUID") or derive_uid(b"frame of reference", series_uid.encode())
+    frame_uid = raw(header, "FrameOfReferenceUID") or _stand_in_uid(b"frame of reference", series)
     return elements | encode(FrameOfReferenceUID=frame_uid)
 
 

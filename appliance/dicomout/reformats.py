@@ -54,7 +54,7 @@ class _Writer:
         series = case.job.series
         self._case, self._frame, self._header = case, frame, series.header
         self._sources = source_items(series)
-        self._shared = inherit.technique(self._header, series.uid) | _windows(self._header)
+        self._shared = inherit.technique(self._header, series) | _windows(self._header)
         self._shared |= encode(
             ImageType=["DERIVED", "SECONDARY", "AXIAL"],
             DerivationCodeSequence=code("113072", "Multiplanar reformatting"),

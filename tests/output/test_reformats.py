@@ -227,6 +227,19 @@ def test_a_bone_series_opens_in_the_bone_window_and_is_told_apart(tmp_path):
     assert (image.SeriesDescription, image.WindowWidth) == ("OML Ax 5mm - Hr64h 2", [2800, 80])
 
 
+@pytest.mark.parametrize(
+    ("series_uid", "patients", "values"), [("2.25.1", "AB", (40, 40)), ("", "AB", (40, 40)), ("", ("", ""), (40, 41))]
+)
+def test_two_patients_never_share_a_generated_uid(series_uid, patients, values, tmp_path):
+    header = {"StudyInstanceUID": "", "FrameOfReferenceUID": "", "SeriesInstanceUID": series_uid, "PatientName": ""}
+    images = []
+    for name, patient, hu in zip("ab", patients, values, strict=True):
+        case = case_of(block(lambda p, hu=hu: hu), LEVEL, tmp_path / name / "in", header | {"PatientID": patient})
+        images.append(first(written(case, tmp_path / name) / "axial"))
+    assert images[0].StudyInstanceUID != images[1].StudyInstanceUID
+    assert images[0].FrameOfReferenceUID != images[1].FrameOfReferenceUID
+
+
 def test_no_measured_value_is_taken_for_padding(case, tmp_path):
     extremes = block(lambda p: np.where(p[..., 0] < 0, -20000, 30000))
     hu, _ = voxels_and_points(written(case, tmp_path / "a", volume=extremes) / "axial")
