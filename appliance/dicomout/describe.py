@@ -10,16 +10,18 @@ DESCRIPTION_LENGTH = 64
 BASELINE_NAMES = {"oml": "OML", "ioml": "IOML", "acpc": "ACPC approx"}
 
 
-def series_description(case: Case, header: Dataset, subject: str) -> str:
-    """For example `INCOMPLETE LOW-RES REV2 OML Cor 3mm - Head H30s`. It is ASCII, which every character set holds."""
-    text = " ".join([*(word for word, _ in _warnings(case)), subject])
-    # The source's name tells a bone kernel's series from a soft one's.
-    for keyword, prefix in (("SeriesDescription", ""), ("ConvolutionKernel", ""), ("SeriesNumber", "series ")):
-        name = legal(header, keyword).decode("latin-1").strip()
-        if name and name.isascii() and name.isprintable():
-            text += f" - {prefix}{name}".replace("\\", " ")
+def series_description(case: Case, header: Dataset, subject: str) -> bytes:
+    """For example `INCOMPLETE LOW-RES REV2 OML Cor 3mm - Head H30s`, in the source's character set."""
+    text = " ".join([*(word for word, _ in _warnings(case)), subject]).encode()
+    # The source's name tells a bone kernel's series from a soft one's, and one with contrast from one without.
+    for keyword, prefix in (("SeriesDescription", b""), ("ConvolutionKernel", b""), ("SeriesNumber", b"series ")):
+        name = legal(header, keyword).strip().replace(b"\\", b" ")
+        named = text + b" - " + prefix + name
+        can_be_cut = name.isascii() and name.decode().isprintable()  # elsewhere a cut may split a character
+        if name and (can_be_cut or len(named) <= DESCRIPTION_LENGTH):
+            text = named
             break
-    return text[:DESCRIPTION_LENGTH].rstrip(" -")
+    return text[:DESCRIPTION_LENGTH].rstrip(b" -")
 
 
 def comments(case: Case) -> str:

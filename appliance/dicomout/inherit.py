@@ -4,13 +4,14 @@ import math
 import re
 
 from pydicom import config
+from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import dictionary_has_tag, dictionary_VM, dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
 from pydicom.tag import BaseTag, Tag
-from pydicom.valuerep import STR_VR, validate_value
+from pydicom.valuerep import STR_VR, TEXT_VR_DELIMS, validate_value
 
 from appliance.dicomout.encoding import Elements, derive_uid, encode, encode_element, item
 from appliance.intake.series import Series
@@ -39,6 +40,8 @@ OPTIONAL_TECHNIQUE = (
 SCANNER = ("Manufacturer", "ManufacturerModelName", "StationName", "DeviceSerialNumber")
 CONTROL_CHARACTERS = re.compile(rb"[\x00-\x1a\x1c-\x1f\x7f]")
 """All but ESC, which switches character sets."""
+NOT_TEXT = re.compile(r"[\x80-\x9f\ufffd]")
+"""What bytes decode to that the declared character set does not have."""
 PADDING = b" \0"
 
 
@@ -97,10 +100,17 @@ def raw(header: Dataset, keyword: str | BaseTag) -> bytes:
 def legal(header: Dataset, keyword: str) -> bytes:
     """The raw value if it obeys the standard, else empty."""
     value = raw(header, keyword)
-    if not value.isascii() and not raw(header, "SpecificCharacterSet"):
+    if not value.isascii() and not _is_in_character_set(header, value):
         return b""
     parts = [value] if dictionary_VM(keyword) == "1" else value.split(b"\\")
     return value if all(is_legal(dictionary_VR(keyword), part) for part in parts) else b""
+
+
+def _is_in_character_set(header: Dataset, value: bytes) -> bool:
+    declared = raw(header, "SpecificCharacterSet").decode("latin-1")
+    if declared in ("", "ISO_IR 6"):
+        return False
+    return not NOT_TEXT.search(decode_bytes(value, convert_encodings(declared.split("\\")), TEXT_VR_DELIMS))
 
 
 def is_legal(vr: str, value: bytes) -> bool:

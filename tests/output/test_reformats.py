@@ -222,9 +222,26 @@ def test_every_warning_comes_first_and_fits(tmp_path):
 
 
 def test_a_bone_series_opens_in_the_bone_window_and_is_told_apart(tmp_path):
-    header = {"SeriesDescription": "Schädel", "ConvolutionKernel": ["Hr64h", "2"], "WindowWidth": [3000, 80]}
+    header = {"SeriesDescription": "ä" * 30, "ConvolutionKernel": ["Hr64h", "2"], "WindowWidth": [3000, 80]}
     image = first(written(case_of(block(lambda p: 40), LEVEL, tmp_path / "in", header), tmp_path) / "slabs/axial")
     assert (image.SeriesDescription, image.WindowWidth) == ("OML Ax 5mm - Hr64h 2", [2800, 80])
+
+
+@pytest.mark.parametrize(
+    ("character_set", "stored", "name"),
+    [
+        ("ISO_IR 100", "Schädel KM".encode("latin-1"), "Schädel KM"),
+        ("ISO_IR 192", "头部 增强".encode(), "头部 增强"),
+        (["", "ISO 2022 IR 87"], "頭部造影".encode("iso2022_jp"), "頭部造影"),
+        ("ISO_IR 192", "Schädel KM".encode("latin-1"), "H31s"),
+        ("ISO_IR 100", "Kopf “KM”".encode("cp1252"), "H31s"),
+    ],
+)
+def test_a_description_in_any_language_is_kept_unless_it_is_mislabelled(character_set, stored, name, tmp_path):
+    header = {"SpecificCharacterSet": character_set, "SeriesDescription": stored, "ConvolutionKernel": "H31s"}
+    job = written(case_of(block(lambda p: 40), LEVEL, tmp_path / "in", header, planes=()), tmp_path / "out")
+    assert first(job / "axial").SeriesDescription == f"OML Ax source res 1mm - {name}"
+    assert not validator_says(job)
 
 
 @pytest.mark.parametrize(
