@@ -19,7 +19,8 @@ def completeness(series: Series, listed: int | None = None) -> Completeness:
     images = [*series.arrangement.copies, *(image for image in series.images if image.foreign)] or series.images
     frames = len({image.instance if image.instance.sop_uid else image for image in images})
     files = len({image.instance.sop_uid or image.location for image in images})
-    promised = max((image.promised or 0 for image in images), default=0)
+    promises = {image.promised or 0 for image in images}  # several, if each block of the scan counts only its own
+    promised = max(promises, default=0)
     numbers = sorted({image.number for image in images if image.number is not None})
     lacking = None
     if not all(image.whole for image in images):
@@ -32,4 +33,4 @@ def completeness(series: Series, listed: int | None = None) -> Completeness:
         lacking = series.gaps[0].description
     elif len({after - before for before, after in pairwise(numbers)}) > 1 and not listed and frames != promised:
         lacking = "The image numbers have a gap."
-    return Completeness(lacking, not lacking and (files == listed or frames == promised))
+    return Completeness(lacking, not lacking and (files == listed or promises == {frames}))

@@ -20,7 +20,8 @@ KEYWORDS = f"""
     SeriesNumber AcquisitionNumber InstanceNumber ImagePositionPatient ImageOrientationPatient FrameOfReferenceUID
     TemporalPositionIdentifier ImagesInAcquisition NumberOfSeriesRelatedInstances ConcatenationUID SamplesPerPixel
     PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored PixelRepresentation
-    PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept RescaleSlope {SHARED_GROUPS} {PER_FRAME_GROUPS}
+    PixelPaddingValue PixelPaddingRangeLimit RescaleIntercept RescaleSlope IrradiationEventUID
+    {SHARED_GROUPS} {PER_FRAME_GROUPS}
 """
 WANTED_TAGS = [keyword_dict[keyword] for keyword in KEYWORDS.split()]
 CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
@@ -106,6 +107,7 @@ def _describe(elements: Elements, location: Location, instance: Instance) -> Ima
         number=integer("InstanceNumber"),
         acquisition=(integer("AcquisitionNumber") or 0, integer("TemporalPositionIdentifier") or 0, 0),
         acquired=moment,
+        exposure=text("IrradiationEventUID"),
         promised=integer("NumberOfSeriesRelatedInstances") or integer("ImagesInAcquisition"),
         thickness_mm=max(elements.decimal("SliceThickness") or 0.0, 0.0),
         rescale=None if intercept is None else (slope or 1.0, intercept),

@@ -72,6 +72,8 @@ class Image(NamedTuple):
     """Acquisition number, time point and stack: 0 for each that is not stated."""
     acquired: str
     """YYYYMMDDHHMMSS, or only the time."""
+    exposure: str
+    """IrradiationEventUID."""
     promised: int | None
     """How many images the header says that there are."""
     thickness_mm: float

@@ -128,14 +128,17 @@ class Series:
 
     @property
     def acquisition_key(self) -> str | None:
-        """Equal for series with the same frame of reference whose scanning began in the same second."""
-        image = self.typical_image
-        began = min((each.acquired for each in self.arrangement.slices if each.acquired), default=None)
-        return (
-            _digest([(image.patient_key, image.frame_of_reference, began)])
-            if began and image.frame_of_reference
-            else None
-        )
+        """Equal for series with the same frame of reference that come from one exposure.
+
+        Where no UID names it, the second in which scanning began does. That is weaker: a helical scan may time each
+        slice, and then thin and thick ones begin at different moments.
+        """
+        image, slices = self.typical_image, self.arrangement.slices
+        began = min((each.acquired for each in slices if each.acquired), default=None)
+        scan = image.exposure if image.exposure and all(each.exposure == image.exposure for each in slices) else began
+        if not (scan and image.frame_of_reference):
+            return None
+        return _digest([(image.patient_key, image.frame_of_reference, scan)])
 
     @property
     def header(self) -> Dataset:

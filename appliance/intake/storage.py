@@ -21,6 +21,8 @@ PREAMBLE_BYTES = 128
 MARKER = b"DICM"
 FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 """How a file without a preamble begins: with its meta group, or with group 8 in either byte order."""
+COMMAND_SET = bytes(4) + (4).to_bytes(4, "little")
+"""How a file begins that a receiver saved as it came over the network: with the length of the C-STORE command."""
 BIG_ENDIAN_GROUPS = (b"\x00\x04", b"\x00\x08")
 
 # Scanners and anonymisers break the standard in harmless ways, and pydicom's complaints quote the values.
@@ -64,9 +66,14 @@ def open_data_set(stream: BinaryIO, size: int) -> DataSetStream:
     if head[PREAMBLE_BYTES:] != MARKER:
         if not any(head[:PREAMBLE_BYTES]) and MARKER.startswith(head[PREAMBLE_BYTES:].rstrip(b"\0")):
             raise EOFError
-        if not head.startswith((MARKER, *FIRST_GROUPS)):
+        if head.startswith(COMMAND_SET):
+            stream.seek(12 + int.from_bytes(head[8:12], "little"))
+            if _peek(stream, 2) not in FIRST_GROUPS:
+                raise NotDicom
+        elif head.startswith((MARKER, *FIRST_GROUPS)):
+            stream.seek(len(MARKER) if head.startswith(MARKER) else 0)
+        else:
             raise NotDicom
-        stream.seek(len(MARKER) if head.startswith(MARKER) else 0)
     meta = Elements(data_element_generator(stream, _is_implicit(stream), True, lambda tag, *_: tag >> 16 != 2))
     syntax = meta.text("TransferSyntaxUID")
     if syntax == uid.DeflatedExplicitVRLittleEndian:

@@ -53,6 +53,9 @@ def no_preamble_among_junk(datasets, folder):
     save_bare(datasets[0::3], folder / "implicit")
     save_bare(datasets[1::3], folder / "explicit", implicit=False)
     save_bare(encode(datasets[2::3], uid.ExplicitVRBigEndian), folder / "big", implicit=False, little=False)
+    command = bytes.fromhex("00000000 04000000 0a000000  00000001 02000000 0100")  # as it came over the network
+    for path in (folder / "implicit" / "IM1", folder / "explicit" / "IM1"):
+        path.write_bytes(command + path.read_bytes())
     (folder / "README.TXT").write_text("Insert the disc.\n")
     (folder / "random.dcm").write_bytes(np.random.default_rng(0).bytes(5000))
     (folder / "empty").touch()

@@ -152,6 +152,8 @@ def test_what_the_headers_say_about_completeness(tmp_path):
     counted = edit(rod_datasets(), ImagesInAcquisition=24)
     assert judge(counted + counted[:2], "counted") == judge(enhanced(rod_datasets()), "one file")
     assert judge(counted, "counted").proven
+    two_blocks = edit(rod_datasets(), ImagesInAcquisition=lambda k: 10 if k < 10 else 14)
+    assert not judge(two_blocks[:14], "two blocks").proven
     assert "23 of the 24" in judge(counted[:-1] + counted[:1], "short").lacking
     assert "between images 5 and 7" in judge(rod_datasets()[:5] + rod_datasets()[6:], "gap").lacking
     assert "numbers" in judge(edit(rod_datasets(), InstanceNumber=lambda k: k + 50 * (k > 9)), "numbers").lacking
@@ -166,7 +168,11 @@ def test_what_the_headers_say_about_completeness(tmp_path):
         ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, {}, "screen_capture"),
         ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "AVERAGE"]}, {}, "scanner_reformat"),
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MPR"]}, {}, "scanner_reformat"),
-        ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL"]}, {"skip_reformats": False}, None),
+        ({"ImageType": ["DERIVED", "SECONDARY", "MPR"]}, {"skip_reformats": False}, None),
+        ({"ImageType": ["DERIVED", "SECONDARY", "PROCESSED"]}, {}, "scanner_reformat"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL", "MIP_THIN"]}, {}, "scanner_reformat"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "CT_SOM5 SPI"]}, {}, None),
+        ({"ImageType": ["DERIVED", "SECONDARY"]}, {}, None),
         ({"ImageType": ["DERIVED", "PRIMARY", "AXIAL"]}, {}, None),
         ({"SeriesDescription": "SCHÄDEL nativ"}, {"only_descriptions": ["schädel", "head"]}, None),
         ({}, {"only_descriptions": ["brain"]}, "site_rule"),
@@ -182,6 +188,24 @@ def test_what_the_service_skips(values, rules, code, tmp_path):
     save(edit(rod_datasets(slices=3), **values), tmp_path)
     reason = skip_reason(find_series([tmp_path]).series[0], SiteRules(**rules))
     assert (reason and reason.code) == code
+
+
+@pytest.mark.parametrize(
+    ("orientation", "reformat"),
+    [
+        pytest.param([1, 0, 0, 0, 0.866025, -0.5], False, id="tilted gantry"),
+        pytest.param([0, -1, 0, 0.866025, 0, 0.5], False, id="on the side"),
+        pytest.param([1, 0, 0, 0, 0, -1], True, id="coronal"),
+        pytest.param([0, 1, 0, 0, 0, -1], True, id="sagittal"),
+        pytest.param([0.99985, 0.017452, 0, -0.017452, 0.99985, 0], True, id="straightened by one degree"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["ORIGINAL", "DERIVED"])
+def test_a_derived_series_is_a_reformat_if_no_gantry_scans_in_its_plane(kind, orientation, reformat, tmp_path):
+    values = {"ImageType": [kind, "PRIMARY", "AXIAL"], "ImageOrientationPatient": orientation}
+    save(edit(rod_datasets(slices=3), **values), tmp_path)
+    reason = skip_reason(only_series(tmp_path), SiteRules())
+    assert (reason and reason.code) == ("scanner_reformat" if reformat and kind == "DERIVED" else None)
 
 
 def test_the_service_skips_perfusion_of_which_align_takes_one_pass(tmp_path):

@@ -232,3 +232,12 @@ def test_the_series_of_one_acquisition_have_one_key(tmp_path):
     keys = [pickle.loads(pickle.dumps(series)).acquisition_key for series in find_series([tmp_path]).series]
     assert keys[0] == keys[1] != keys[2]
     assert keys[3] is None
+
+
+def test_one_exposure_is_one_acquisition_though_its_series_begin_in_different_seconds(tmp_path):
+    thin = edit(rod_datasets(), IrradiationEventUID="2.25.7", AcquisitionTime=lambda k: f"{120000.95 + k / 20:.2f}")
+    thick = new_instances(thin[2::4], 1, SeriesInstanceUID="2.25.1")
+    repeat = new_instances(thin, 2, SeriesInstanceUID="2.25.2", IrradiationEventUID="2.25.8")
+    save(thin + thick + repeat, tmp_path)
+    keys = [series.acquisition_key for series in find_series([tmp_path]).series]
+    assert keys[0] == keys[1] != keys[2]
