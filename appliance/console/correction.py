@@ -12,7 +12,7 @@ from appliance.alignment.manual import manual_alignment
 from appliance.alignment.outcome import Alignment
 from appliance.console.workbench import Scan
 from appliance.errors import Refusal
-from appliance.geometry.arrays import AIR_HU
+from appliance.geometry.arrays import AIR_HU, unit
 from appliance.geometry.frame import angles_to_axes
 from appliance.geometry.grid import Grid
 from appliance.job import Correction
@@ -26,6 +26,8 @@ from appliance.service.requests import request_correction
 LABELS_FOLDER = "labels"
 PLANE_PIXELS = 512
 LONGEST_NAME = 64
+USUAL_CROSSING_DEG = 5.0
+"""Between the line of the eyes and that of the canals. A few real heads reach twice this, so it is no refusal."""
 WINDOWS = {
     "both": (WINDOW_HU, WINDOW_GREY),
     "soft": ((-160, 240), (0, 255)),
@@ -84,6 +86,18 @@ def check(scan: Scan, points: Points) -> Alignment:
     if alignment.reason:
         raise Refusal(alignment.reason.code, alignment.reason.message)
     return alignment
+
+
+def doubt(points: Points) -> str | None:
+    """What a person should look at again, though the points pass the check."""
+    eyes, canals = np.subtract([points.left_eye, points.left_eac], [points.right_eye, points.right_eac])
+    crossing = np.degrees(np.arccos(min(1.0, unit(eyes) @ unit(canals))))
+    if crossing <= USUAL_CROSSING_DEG:
+        return None
+    return (
+        f"The line of the eyes is {crossing:.0f}° off that of the ear canals, which few heads are. "
+        "One point is probably misplaced, and would tilt the result. Check each before you approve."
+    )
 
 
 def approve(config: Config, job: JobRecord, scan: Scan, approval: Approval) -> JobRecord:

@@ -47,7 +47,12 @@ def check(number: int) -> dict[str, Any]:
     points = _parse(correction.Points, request.get_data())
     frame = correction.check(_open(number)[1], points).frame
     assert frame is not None
-    return {"angles": frame.angles._asdict(), "axes": frame.axes.tolist(), "origin": frame.origin.tolist()}
+    return {
+        "angles": frame.angles._asdict(),
+        "axes": frame.axes.tolist(),
+        "origin": frame.origin.tolist(),
+        "doubt": correction.doubt(points),
+    }
 
 
 @routes.post("/approve")

@@ -137,6 +137,14 @@ def test_the_planes_are_linked_and_a_move_can_be_undone(browser, aligned):
     assert browser.errors() == []
 
 
+def test_one_misplaced_point_is_not_called_plausible(browser, aligned):
+    browser.open(f"/jobs/{aligned.id}/correct")
+    browser.wait_for_text("#verdict.aligned", "plausible")
+    head = small_head()
+    browser.place("left_eye", head.landmarks["left_eye"] + 9 * head.frame.axes[2])
+    browser.wait_for_text("#verdict.partial", "probably misplaced")
+
+
 def test_a_person_aligns_a_head_that_the_detector_could_not(browser, service):
     head = small_head()
     browser.open("/")

@@ -73,7 +73,8 @@ export async function straighten(points, window) {
     button.disabled = false;
     find("#preview").className = "";
     showAngles(frame.angles);
-    say("These points are plausible. Check the straightened pictures before you approve.", "aligned");
+    if (frame.doubt) say(frame.doubt, "partial");
+    else say("These points are plausible. Check the straightened pictures before you approve.", "aligned");
   } catch (error) {
     if (mine !== edition) return;
     find("#preview").className = "stale refused";
