@@ -26,6 +26,7 @@ LINE_MM = 104.0
 """How far a line runs each way."""
 IN_PLANE_MM = {"axial": 7.0, "coronal": 10.0, "sagittal": 18.0}
 """A landmark is ringed on the planes that pass this close to it."""
+WRONG_POSITION = ("upside_down", "back_to_front")
 TOWARDS_CANAL = 0.35
 """The sagittal plane lies this far from an eye towards its canal, where it cuts the globe and the bony canal."""
 
@@ -48,12 +49,18 @@ def gather_evidence(case: Case) -> Evidence:
     centre = stage_of(alignment, frame).origin if frame else _middle(volume, alignment)
     anchors = _anchors(alignment, centre)
     axes = frame.axes if frame else np.eye(3)
+    lettered = not doubts_sides(alignment)
     return Evidence(
         _planes(volume, alignment, centre, anchors, np.eye(3), "Before" if frame else "As scanned"),
         _planes(volume, alignment, centre, anchors, axes, "After") if frame else {},
-        {name: _close_ups(volume, mark.point, axes) for name, mark in alignment.landmarks.items()},
+        {name: _close_ups(volume, mark.point, axes, lettered) for name, mark in alignment.landmarks.items()},
         shows_oml=alignment.status == "aligned",
     )
+
+
+def doubts_sides(alignment: Alignment) -> bool:
+    """The head contradicts its header, so letters taken from that header would be wrong."""
+    return alignment.reason is not None and alignment.reason.code in WRONG_POSITION
 
 
 def _middle(volume: Volume, alignment: Alignment) -> Floats:
@@ -89,7 +96,8 @@ def _planes(
         if alignment.frame:
             _draw_line(tile, name, alignment.frame, centre, anchors[name], on_oml=alignment.status == "aligned")
         _draw_landmarks(tile, alignment.landmarks, middle, directions[2], IN_PLANE_MM[name])
-        draw_edge_letters(tile.picture, tile.letters, 17)
+        if not doubts_sides(alignment):
+            draw_edge_letters(tile.picture, tile.letters, 17)
         write(tile.picture, (8, 20), f"{title}, {name}", 15)
         pictures[name] = tile.picture
     return pictures
@@ -123,13 +131,14 @@ def _draw_landmarks(tile: Tile, marks: Landmarks, on_plane: Floats, normal: Floa
             tile.draw([ring(tile.place(mark.point), 8)], MARK, 1.67)
 
 
-def _close_ups(volume: Volume, point: Floats, axes: Floats) -> dict[str, Image]:
+def _close_ups(volume: Volume, point: Floats, axes: Floats, lettered: bool) -> dict[str, Image]:
     """A cross with an open middle, which leaves the landmark itself in view."""
     arms = [CLOSE_UP_PIXELS / 2 + np.outer((7, 24), way) for way in ((1, 0), (-1, 0), (0, 1), (0, -1))]
     pictures = {}
     for name in CLOSE_UP_PLANES:
         tile = Tile(volume, point, PLANES[name] @ axes, CLOSE_UP_MM, CLOSE_UP_PIXELS)
         tile.draw(arms, MARK, 1.67)
-        draw_edge_letters(tile.picture, tile.letters, 14)
+        if lettered:
+            draw_edge_letters(tile.picture, tile.letters, 14)
         pictures[name] = tile.picture
     return pictures

@@ -7,18 +7,17 @@ from io import BytesIO
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from PIL.Image import Image
 
+from appliance.landmarks.points import spoken
 from appliance.outbox.result import Result
 from appliance.render.views import Pictures
 from appliance.report.evidence import Evidence
-from appliance.report.verdict import LANDMARK_TITLES, Verdict
+from appliance.report.verdict import Verdict
 
 JPEG_QUALITY = 88
 
 
 def report_page(identity: dict[str, str], result: Result, verdict: Verdict, evidence: Evidence, views: Pictures) -> str:
-    return _template().render(
-        identity=identity, result=result, verdict=verdict, evidence=evidence, views=views, titles=LANDMARK_TITLES
-    )
+    return _template().render(identity=identity, result=result, verdict=verdict, evidence=evidence, views=views)
 
 
 @cache
@@ -30,7 +29,7 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["inline"] = _inline
+    environment.filters.update(inline=_inline, spoken=spoken)
     return environment.get_template("report.html")
 
 

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from appliance.job import Case
-from appliance.landmarks.points import NAMES
 from appliance.outbox.result import Result
 from appliance.reformat.resolution import is_low_resolution, slice_mm
+from appliance.report.evidence import doubts_sides
 
 Tone = Literal["good", "caution", "bad"]
 
-LANDMARK_TITLES = dict(zip(NAMES, ("Left eye", "Right eye", "Left ear canal", "Right ear canal"), strict=True))
 DIRECTIONS = {
     "pitch": ("chin down", "chin up"),
     "roll": ("tilted to the left shoulder", "tilted to the right shoulder"),
@@ -48,7 +47,7 @@ def judge(case: Case, result: Result) -> Verdict:
     if incomplete:
         headline += ": incomplete scan"
     tone: Tone = "bad" if result.status == "refused" else "caution" if incomplete or result.reason else "good"
-    return Verdict(tone, headline, _explanation(result), _cautions(result), _notes(case, result), _angles(result))
+    return Verdict(tone, headline, _explanation(result), _cautions(case, result), _notes(case, result), _angles(result))
 
 
 def _explanation(result: Result) -> str:
@@ -59,8 +58,10 @@ def _explanation(result: Result) -> str:
     return "The head is straightened to the orbitomeatal line (OML)."
 
 
-def _cautions(result: Result) -> list[str]:
+def _cautions(case: Case, result: Result) -> list[str]:
     cautions = []
+    if doubts_sides(case.alignment):
+        cautions.append("Left and right are uncertain, so these pictures have no orientation letters.")
     if result.coverage and result.coverage.cut_off:
         sides = " and the ".join(result.coverage.cut_off)
         cautions.append(f"The scan cuts the head off at the {sides}. If the scanner has more slices, export it again.")

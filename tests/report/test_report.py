@@ -19,6 +19,7 @@ from appliance.errors import Refusal
 from appliance.geometry.frame import HeadFrame, angles_to_axes
 from appliance.job import Correction
 from appliance.outbox.result import AnglesDeg, Coverage, Reason
+from appliance.render.lettering import INK
 from appliance.report.evidence import MARK, OML, gather_evidence
 from appliance.report.identity import identify
 from appliance.report.products import write_report
@@ -83,6 +84,7 @@ def test_an_aligned_head_has_everything_on_one_self_contained_page(case, report,
     ):
         assert expected in text
     assert text.count("confidence 0.87") == 4
+    assert "Left ear canal confidence" in text
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall(r'(?:src|href)="([^,"]*)', page) == ["data:image/jpeg;base64"] * (6 + 8 + 5)
     assert "Müller" not in re.search("<title>.*</title>", page)[0]
@@ -163,6 +165,16 @@ def test_a_refusal_shows_what_was_seen_and_sends_a_notice(case, report, tmp_path
     notice = pydicom.dcmread(tmp_path / "summary" / "notice.dcm")
     assert "NOT ALIGNED" in notice.SeriesDescription
     assert not notice.pixel_array[90:180, -20:].any(), "the message must wrap inside the picture"
+
+
+@pytest.mark.parametrize(("code", "lettered"), [("upside_down", False), ("back_to_front", False), ("half_head", True)])
+def test_a_head_that_contradicts_its_header_gets_no_letters(case, report, code, lettered):
+    refused = replace(case, alignment=Alignment.refused(Refusal(code, "Why."), case.alignment.landmarks))
+    evidence = gather_evidence(refused)
+    for picture in (*evidence.before.values(), *evidence.close_ups["left_eye"].values()):
+        right_edge = np.asarray(picture)[picture.height // 2 - 10 : picture.height // 2 + 10, -20:]
+        assert (right_edge == INK).all(axis=2).any() == lettered
+    assert ("Left and right are uncertain" in report(refused, {})[0]) != lettered
 
 
 def test_nothing_goes_to_the_pacs_for_a_scan_without_a_head(case, report, tmp_path):
