@@ -91,7 +91,7 @@ def check(scan: Scan, points: Points) -> Alignment:
 def doubt(points: Points) -> str | None:
     """What a person should look at again, though the points pass the check."""
     eyes, canals = np.subtract([points.left_eye, points.left_eac], [points.right_eye, points.right_eac])
-    crossing = np.degrees(np.arccos(min(1.0, unit(eyes) @ unit(canals))))
+    crossing = np.degrees(np.arccos(min(1.0, float(unit(eyes) @ unit(canals)))))
     if crossing <= USUAL_CROSSING_DEG:
         return None
     return (
