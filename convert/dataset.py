@@ -52,7 +52,7 @@ class LabelledHead:
 def load_heads(folder: Path, *, unlabelled: bool = False) -> list[LabelledHead]:
     """Every labelled head in `folder` and `folder/heads`, by name, with the split that its label states.
 
-    `unlabelled` adds the other scans there, with no points.
+    `unlabelled` adds the other scans, with no points: those of `folder/heads` if that exists.
     """
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder of labelled heads")
@@ -68,7 +68,7 @@ def load_heads(folder: Path, *, unlabelled: bool = False) -> list[LabelledHead]:
             labels[path.stem] = read_json(path, Label)
     if unlabelled:
         blank = Label(landmarks=dict.fromkeys(NAMES))
-        labels = {name: blank for name in scan_names(places) if name not in markups} | labels
+        labels = {name: blank for name in scan_names(places[0]) if name not in markups} | labels
     names = sorted(labels.keys() | markups.keys())
     if not names and unlabelled:
         raise UsageError(f"no scans in {folder}: expected NAME.nii.gz, or DICOM in NAME/ or NAME.zip, for each")

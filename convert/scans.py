@@ -42,8 +42,8 @@ def find_scan(name: str, places: Sequence[Path]) -> Path:
     raise UsageError(f"{name} has labels but no scan: expected {name}.nii.gz, or DICOM in {name}/, in {places[0]}")
 
 
-def scan_names(places: Sequence[Path]) -> list[str]:
-    paths = [path for place in places for path in place.glob("[!.]*") if path not in places]
+def scan_names(folder: Path) -> list[str]:
+    paths = list(folder.glob("[!.]*"))
     suffixes = (*NIFTI_SUFFIXES, ".zip")
     files = [path.name.removesuffix(suffix) for path in paths for suffix in suffixes if path.name.endswith(suffix)]
     return files + [path.name for path in paths if path.is_dir()]
@@ -88,7 +88,7 @@ def _read_nifti(path: Path, size: float) -> Volume:
 def _open_dicom(path: Path) -> Scan:
     found = [series for series in find_series([path]).series if not series.skip]
     if len(found) != 1:
-        raise UsageError(f"{path} holds {len(found)} CT series; keep only the one that was labelled")
+        raise UsageError(f"{path} holds {len(found)} CT series; a head needs a folder with exactly one")
     series = found[0]
     identity = str(series.header.get("PatientID") or series.header.get("StudyInstanceUID") or "")
     patient = hashlib.sha256(identity.encode()).hexdigest()[:16] if identity else None

@@ -16,7 +16,7 @@ import torch
 
 from appliance.errors import UsageError
 from convert.training.samples import Sampler, collate
-from engines.card import ModelCard
+from engines.card import STRIDES, ModelCard
 
 LOSS_GAINS = SimpleNamespace(box=7.5, cls=0.7, dfl=1.5)
 WEIGHT_DECAY = 0.05
@@ -27,7 +27,8 @@ AVERAGE_DECAY = 0.998
 FROZEN_SHARE = 1 / 3
 SMALL_PLANE_SHARE = 5 / 8
 """From scratch, most planes are cut to this share of the width, which trains 2.5 times as fast; the last are whole."""
-LARGEST_STRIDE = 32
+BIN_FALLOFF = 1.5
+"""In logits for each stride by which a side's distance from its anchor differs from the expected one."""
 CHECKPOINT_SECONDS = 60
 
 
@@ -75,6 +76,8 @@ def fit(
     """Trains `network` on its device and returns its running average. Goes on from `checkpoint` if that exists."""
     network.to(memory_format=torch.channels_last).train()
     network.args = LOSS_GAINS
+    if not schedule.fine_tune:
+        _start_at_box_size(network, card)
     average, criterion = copy.deepcopy(network).eval(), network.init_criterion()
     if schedule.fine_tune:  # a few heads in a small batch would spoil statistics that were taken from many
         for module in network.modules():
@@ -113,8 +116,16 @@ def fit(
     return average
 
 
+def _start_at_box_size(network: torch.nn.Module, card: ModelCard) -> None:
+    """A new network draws boxes up to the size of the plane, which overlap a landmark's too little to learn from."""
+    head = network.model[-1]
+    for branch, stride in zip(head.cv2, head.stride.tolist(), strict=True):
+        half_side = card.box_mm / card.mm_per_pixel / 2 / stride
+        branch[-1].bias.data.copy_(-(torch.arange(head.reg_max) - half_side).abs().repeat(4) * BIN_FALLOFF)
+
+
 def _small_size(card: ModelCard) -> int:
-    return math.ceil(card.input_size * SMALL_PLANE_SHARE / LARGEST_STRIDE) * LARGEST_STRIDE
+    return math.ceil(card.input_size * SMALL_PLANE_SHARE / max(STRIDES)) * max(STRIDES)
 
 
 def _predict(network: torch.nn.Module, images: torch.Tensor) -> dict[str, object]:

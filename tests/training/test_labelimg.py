@@ -29,7 +29,8 @@ def slices(folder, train, tmp_path):
 
 def test_export_takes_unlabelled_scans_and_leaves_test_heads_and_drawn_boxes_alone(folder, relabel, train, tmp_path):
     relabel("bob", split="test")
-    write_head(folder / "new")
+    write_head(folder / "heads" / "new")
+    (folder / "notes").mkdir()
     out = tmp_path / "slices"
     assert train(folder, "--export-slices", out)[0] == 0
     assert {path.parent.name for path in out.rglob("*.png")} == {"ann", "new"}

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import SimpleITK as sitk
 
@@ -12,7 +13,7 @@ pytest.importorskip("torch")
 import torch
 
 from appliance.landmarks.points import NAMES
-from convert.checkpoint import load_network
+from convert.checkpoint import load_network, new_network
 from convert.training import loop, samples
 from convert.training.loop import Schedule
 from engines.model import SHIPPED_MODEL, SHIPPED_WEIGHTS, load_model
@@ -121,3 +122,13 @@ def test_what_cannot_work_is_refused_in_one_line(folder, train, tmp_path, relabe
         relabel(name, split="test")
     assert "no head with landmarks" in train(folder, "--out", out)[2]
     assert not out.exists()
+
+
+def test_a_new_network_starts_with_boxes_that_overlap_a_landmarks(tmp_path):
+    """With ultralytics' own start, a short run learns only to find nothing."""
+    card = load_model().card
+    blank = samples.Sample(torch.rand(3, 64, 64), np.zeros((0, 5)))
+    schedule = Schedule(planes=2, batch=2, learning_rate=1e-6, seed=0, fine_tune=False)
+    network = loop.fit(new_network(), lambda *_: blank, card, schedule, tmp_path / "checkpoint", lambda *_: None)
+    sides = network(blank.image[None])[0][0, 2:4].detach()
+    assert sides.median().item() == pytest.approx(card.box_mm, rel=0.2)
