@@ -11,9 +11,11 @@ from appliance.geometry.stack import Stack
 from appliance.landmarks.symmetry import Midplane
 from appliance.reformat.resolution import slice_mm
 
-LEAST_MATCH = 0.7
+LEAST_MATCH, LEAST_MATCH_ALONE = 0.7, 0.78
+"""Where symmetry only checks the landmarks, and where it alone gives roll and yaw."""
 MOST_TILT_DEG = 3.5
-MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.0, 7.5, 5.5
+MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.5, 7.0, 5.5
+"""Just above what the most lopsided of the training heads show."""
 SLICE_DOUBT = (1.5, 5.0), (0.0, 0.5)
 DISPLACED_GLOBE_MM = (2.25, 3.0)
 """Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
@@ -69,15 +71,19 @@ def disagree(what: str) -> Refusal:
     )
 
 
-def check_symmetry(midplane: Midplane) -> None:
-    if midplane.match < LEAST_MATCH:
+def check_symmetry(midplane: Midplane, least_match: float = LEAST_MATCH) -> None:
+    if midplane.match < least_match:
         raise disagree("The two sides of the skull do not mirror each other.")
 
 
 def check_pairs(agreement: Agreement) -> None:
     for excess, most, what in (
         (agreement.eye_skew_mm, MOST_EYE_SKEW_MM, "The eyes are {:.0f} mm out of line with each other."),
-        (agreement.canal_skew_mm, MOST_CANAL_SKEW_MM, "The ear canals are {:.0f} mm out of line with each other."),
+        (
+            agreement.canal_skew_mm,
+            MOST_CANAL_SKEW_MM,
+            "The ear canals are {:.0f} mm out of line with each other.",
+        ),
         (agreement.off_midline_mm, MOST_OFF_MIDLINE_MM, "The landmarks lie {:.0f} mm off the middle of the head."),
     ):
         if excess > most:
@@ -87,10 +93,11 @@ def check_pairs(agreement: Agreement) -> None:
 def reconcile(points: Floats, midplane: Midplane, agreement: Agreement) -> HeadFrame:
     """The landmarks' frame, unless a displaced globe would tilt it."""
     check_symmetry(midplane)
+    frame, tilt = HeadFrame.from_points(points), np.hypot(agreement.roll_deg, agreement.yaw_deg)
     check_pairs(agreement)
-    frame, share = HeadFrame.from_points(points), agreement.globe_displacement
-    tilt = (1 - share) * np.hypot(agreement.roll_deg, agreement.yaw_deg)
-    if tilt > MOST_TILT_DEG:
+    by_the_globe = np.degrees(agreement.eye_skew_mm / np.linalg.norm(np.sum(points[::2] - points[1::2], axis=0)))
+    share = agreement.globe_displacement * by_the_globe / max(tilt, by_the_globe, 1e-9)
+    if (1 - share) * tilt > MOST_TILT_DEG:
         raise disagree(f"The landmarks are tilted {tilt:.1f} degrees against the skull.")
     left = unit((1 - share) * frame.axes[0] + share * midplane.normal)
     return HeadFrame(axes_from(left, frame.axes[1]), frame.origin)

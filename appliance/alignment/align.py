@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from appliance.alignment.agreement import Agreement, check_pairs, check_symmetry, reconcile
-from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation
+from appliance.alignment.agreement import Agreement, reconcile
+from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation, vault_side
 from appliance.alignment.outcome import Alignment
-from appliance.alignment.paper import paper_frame
+from appliance.alignment.paper import with_paper_angles
 from appliance.alignment.partial import align_partly
 from appliance.alignment.uncertainty import frame_uncertainty
 from appliance.errors import Refusal
@@ -34,13 +34,13 @@ CLEAR = 0.7
 def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "refined") -> Alignment:
     seen: Landmarks = {}
     try:
-        check_both_halves(volume, cavity)
         if method == "paper":
             seen = shown(volume, strongest(every_slice(volume, engine, cavity.centre)))
             return _as_the_paper(volume, cavity, seen)
         seen = locate_as_scanned(volume, engine, cavity.centre)
         if is_sure(seen):
-            return _align(volume, cavity, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))
+            return _align_all_four(volume, cavity, seen)
+        check_both_halves(volume, cavity)
         whole = skull_midplane(volume, cavity.centre)
         turned, axes = locate_around(volume, engine, cavity.centre, whole)
         seen = max(seen, turned, key=strength)
@@ -64,7 +64,8 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
     """From all four landmarks, or from three and the mirror image of the lost one's partner."""
     points = np.array([seen[n].point if n in seen else midplane.mirror(seen[PARTNER[n]].point) for n in NAMES])
     check_distances(points)
-    check_orientation(volume, HeadFrame.from_points(points), cavity)
+    rigid = HeadFrame.from_points(points)
+    check_orientation(rigid, vault_side(volume, rigid, cavity))
     agreement = Agreement.measure(points, midplane, volume.stack)
     frame = reconcile(points, midplane, agreement)
     notes = [
@@ -83,15 +84,11 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
 
 def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks) -> Alignment:
     """The paper has no checks, but a result marked aligned passes omline's whatever the method."""
-    frame, points = paper_frame(volume, seen, cavity), points_of(seen)
-    if not _fix_a_frame(seen):
-        raise Refusal("landmarks_not_found", "The landmarks are too unclear. Try the refined method.")
-    rigid = HeadFrame.from_points(points)
-    midplane = base_midplane(volume, rigid)
-    agreement = Agreement.measure(points, midplane, volume.stack)
-    check_symmetry(midplane)
-    check_pairs(agreement)
-    scatter = frame_uncertainty(points, seen, agreement)
-    offsets = HeadFrame(frame.axes @ rigid.axes.T, rigid.origin).angles
-    widened = {k: round(float(np.hypot(v, getattr(offsets, k))), 2) for k, v in scatter.model_dump().items()}
-    return Alignment("aligned", None, frame, seen, cavity.centre, scatter.model_copy(update=widened))
+    if len(seen) < len(NAMES) or not _fix_a_frame(seen):
+        message = "The paper's method needs all four landmarks, and not all are clear. Use the refined method."
+        raise Refusal("landmarks_not_found", message)
+    return with_paper_angles(_align_all_four(volume, cavity, seen))
+
+
+def _align_all_four(volume: Volume, cavity: Cavity, seen: Landmarks) -> Alignment:
+    return _align(volume, cavity, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))

@@ -14,6 +14,8 @@ EYES_APART_MM, CANALS_APART_MM, EYE_TO_CANAL_MM = (28.0, 88.0), (45.0, 135.0), (
 CANALS_TO_EYES = (1.1, 2.2)
 PROBE_CENTRE_MM, PROBE_STEP_MM, PROBE_STEPS = (0, -28, 26), 4.0, (16, 10, 6)
 """A box in front of the ears. Above the orbitomeatal plane it is mostly brain; mirrored below, it holds none."""
+LARGEST_NECK_ML, AIRWAY_HU, LEAST_AIRWAY = 350.0, -500, 0.015
+"""In a scan that ends at the ears, the tongue within the jaw can pass for the cavity. The airway gives it away."""
 TISSUE_HU, LEAST_TISSUE = -300, 0.2
 UNKNOWN_SHARE, CLEAR_LEAD = 0.3, 0.2
 """The share of brain assumed for a box that was not scanned, so that one box alone can decide."""
@@ -21,6 +23,8 @@ LOWEST_VAULT_Z, FURTHEST_TURN_DEG = -0.25, 120.0
 """A direct coronal scan tips the vault to the horizontal, and a head on its side turns 90 degrees. Beyond these limits
 the header is wrong."""
 LEAST_HALF_SHARE, SHORTEST_CAVITY_SHARE = 0.8, 0.4
+NARROWEST_DOME_CM2 = 90.0
+"""A narrower one may be the floor of the skull, upside down."""
 
 CHECK_POSITION = (
     "The patient position entered at the console is probably wrong, which can also swap left and right. "
@@ -61,17 +65,19 @@ def vault_side(volume: Volume, frame: HeadFrame, cavity: Cavity) -> int:
     for side in (1, -1):
         middle = np.multiply(PROBE_CENTRE_MM, (1, 1, side))
         box = Grid.around(frame.head_to_patient(middle), frame.axes, PROBE_STEP_MM, PROBE_STEPS)
-        tissue = np.mean(volume.sample(box) > TISSUE_HU)
+        hu = volume.sample(box)
+        tissue = np.mean(hu > TISSUE_HU)
         size = PROBE_STEP_MM * np.array(PROBE_STEPS)
         brain = cavity.cell_mm3[(np.abs(in_head - middle) < size / 2).all(axis=1)].sum() / size.prod()
+        if cavity.millilitres < LARGEST_NECK_ML and np.mean(hu < AIRWAY_HU) > LEAST_AIRWAY * tissue:
+            brain = 0
         shares.append(brain / tissue if tissue >= LEAST_TISSUE else UNKNOWN_SHARE)
     lead = shares[0] - shares[1]
     return int(np.sign(lead)) if abs(lead) >= CLEAR_LEAD else 0
 
 
-def check_orientation(volume: Volume, frame: HeadFrame, cavity: Cavity) -> None:
-    """The vault must lie above the orbitomeatal plane, and the head must lie roughly as its header says."""
-    side = vault_side(volume, frame, cavity)
+def check_orientation(frame: HeadFrame, side: int) -> None:
+    """The vault, on `side`, must be above the orbitomeatal plane, and the head must lie roughly as its header says."""
     if not side:
         raise too_little_head()
     if side * frame.axes[2, 2] < LOWEST_VAULT_Z:
@@ -99,7 +105,7 @@ def check_dome(cavity: Cavity, up: Floats) -> None:
     """For a scan without landmarks: the cavity must be tall enough to mirror, and close towards the top."""
     heights = cavity.points @ up
     span = float(np.ptp(heights))
-    if span < SHORTEST_CAVITY_SHARE * np.sqrt(100 * cavity.widest_cm2):
+    if cavity.widest_cm2 < NARROWEST_DOME_CM2 or span < SHORTEST_CAVITY_SHARE * np.sqrt(100 * cavity.widest_cm2):
         raise too_little_head()
     lowest = cavity.cell_mm3[heights < heights.min() + span / 4].sum()
     highest = cavity.cell_mm3[heights > heights.max() - span / 4].sum()

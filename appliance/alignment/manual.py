@@ -17,7 +17,7 @@ from appliance.landmarks.head_range import no_head
 from appliance.landmarks.points import NAMES, Landmark, points_of, spoken
 from appliance.landmarks.symmetry import base_midplane
 
-MOST_CROSSED_DEG, MOST_TILT_DEG = 15.0, 6.0
+MOST_CROSSED_DEG, MOST_TILT_DEG = 12.0, 6.0
 OUTSIDE_MM, BACKWARDS, CLEAR_MATCH = 2.0, -0.5, 0.85
 IN_BRAIN_MM, IN_BRAIN_CELLS = 6.0, 6
 CANALS_TO_CAVITY_MM = (30.0, 80.0)
@@ -52,9 +52,10 @@ def _checked_frame(volume: Volume, cavity: Cavity, points: Floats) -> HeadFrame:
         raise Refusal("landmarks_off_head", "The points do not lie on this head. Check that they are from this scan.")
     if frame.axes[1, 1] < BACKWARDS and frame.axes[0, 0] > 0:
         raise Refusal("landmarks_disagree", "The eyes lie behind the ear canals. Check which point is which.")
-    if vault_side(volume, frame, cavity) < 0 and frame.axes[2, 2] < 0:
+    side = vault_side(volume, frame, cavity) or 1  # where the cavity cannot tell, as after surgery, the person has
+    if side < 0 and frame.axes[2, 2] < 0:
         raise Refusal("sides_swapped", "Left and right are swapped. Left is the patient's left.")
-    check_orientation(volume, frame, cavity)
+    check_orientation(frame, side)
     midplane = base_midplane(volume, frame)
     tilt = np.degrees(np.arccos(min(1.0, midplane.normal @ frame.axes[0])))
     if midplane.match > CLEAR_MATCH and tilt > MOST_TILT_DEG:

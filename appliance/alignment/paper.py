@@ -1,16 +1,17 @@
 """The method of Zheng, Huang and Luo: one box per landmark, and each angle measured by itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from appliance.alignment.anatomy import check_distances, check_orientation
+from appliance.alignment.outcome import Alignment
 from appliance.errors import Refusal
 from appliance.geometry.arrays import Floats
-from appliance.geometry.frame import HeadFrame, angles_to_axes, degrees_between
-from appliance.geometry.volume import Volume
-from appliance.landmarks.cavity import Cavity
-from appliance.landmarks.points import NAMES, Landmarks, points_of, spoken
+from appliance.geometry.frame import angles_to_axes, axes_to_angles, degrees_between
+from appliance.landmarks.points import points_of
+from appliance.outbox.result import AnglesDeg
 
-MOST_CROOKED_DEG = 3.0
+MOST_CROOKED_DEG = 2.5
 
 
 def paper_axes(points: Floats) -> Floats:
@@ -22,17 +23,13 @@ def paper_axes(points: Floats) -> Floats:
     return angles_to_axes(*np.degrees([pitch, roll, yaw]))
 
 
-def paper_frame(volume: Volume, seen: Landmarks, cavity: Cavity) -> HeadFrame:
+def with_paper_angles(checked: Alignment) -> Alignment:
     """Separate angles only approximate a rotation about several axes. A head that they leave crooked is refused."""
-    if lost := [spoken(name) for name in NAMES if name not in seen]:
-        message = f"Not found: {', '.join(lost)}. The paper's method needs all four landmarks; use the refined method."
-        raise Refusal("landmarks_not_found", message)
-    points = points_of(seen)
-    check_distances(points)
-    rigid = HeadFrame.from_points(points)
-    check_orientation(volume, rigid, cavity)
-    axes = paper_axes(points)
-    if (crooked := degrees_between(axes, rigid.axes)) > MOST_CROOKED_DEG:
+    assert checked.frame and checked.uncertainty
+    axes = paper_axes(points_of(checked.landmarks))
+    if (crooked := degrees_between(axes, checked.frame.axes)) > MOST_CROOKED_DEG:
         message = f"The paper's angles would leave this head {crooked:.1f} degrees crooked; use the refined method."
         raise Refusal("too_tilted_for_method", message)
-    return HeadFrame(axes, rigid.origin)
+    offsets = axes_to_angles(axes @ checked.frame.axes.T)._asdict()
+    widened = {angle: round(float(np.hypot(own, offsets[angle])), 2) for angle, own in checked.uncertainty}
+    return replace(checked, frame=replace(checked.frame, axes=axes), uncertainty=AnglesDeg(**widened), notes=())

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from appliance.alignment.agreement import check_symmetry
-from appliance.alignment.anatomy import check_dome, check_orientation
+from appliance.alignment.agreement import LEAST_MATCH_ALONE, check_symmetry
+from appliance.alignment.anatomy import LARGEST_NECK_ML, check_dome, check_orientation, too_little_head, vault_side
 from appliance.alignment.brow import estimate_pitch
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.uncertainty import symmetry_uncertainty
@@ -12,7 +12,7 @@ from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, axes_to_angles
 from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
-from appliance.landmarks.locate import rough_frame
+from appliance.landmarks.locate import SURE, rough_frame
 from appliance.landmarks.points import CANALS, EYES, Landmarks, points_of
 from appliance.landmarks.symmetry import BASE_BACK_MM, BASE_HEIGHT_MM, REACH_MM, Midplane, base_midplane
 from appliance.outbox.result import Reason
@@ -25,13 +25,16 @@ PITCH_ESTIMATED = "Roll and yaw are corrected, and pitch is only estimated from 
 
 def align_partly(volume: Volume, cavity: Cavity, seen: Landmarks, whole: Midplane, axes: Floats) -> Alignment:
     """`whole` is the whole skull's midplane, and `axes` are those in which `seen` was found."""
+    if cavity.millilitres < LARGEST_NECK_ML:
+        raise too_little_head()
+    seen = {name: mark for name, mark in seen.items() if mark.confidence >= SURE}
     if seen:
         rough = rough_frame(seen, axes, whole)
-        check_orientation(volume, rough, cavity)
+        check_orientation(rough, vault_side(volume, rough, cavity))
     else:
         rough = _without_landmarks(cavity, whole)
     midplane = base_midplane(volume, rough, BASE_BACK_MM if seen else REACH_MM)
-    check_symmetry(midplane)
+    check_symmetry(midplane, LEAST_MATCH_ALONE)
     _, roll, yaw = axes_to_angles(axes_from(midplane.normal, rough.axes[1]))
     canals = points_of(seen, CANALS)
     origin = canals.mean(axis=0) if len(canals) else cavity.centre

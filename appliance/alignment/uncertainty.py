@@ -3,12 +3,12 @@
 import numpy as np
 
 from appliance.alignment.agreement import Agreement
-from appliance.geometry.arrays import Floats
+from appliance.geometry.arrays import Floats, unit
 from appliance.landmarks.points import NAMES, PARTNER, Landmarks
 from appliance.outbox.result import AnglesDeg
 
 FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_DOUBT_MM = 0.3, 0.06, 0.6, 3.0
-SYMMETRY_DEG, DISAGREEMENT_SHARE = 0.6, 0.3
+SYMMETRY_DEG, DISAGREEMENT_SHARE, SKEW_SHARE = 0.6, 0.3, 0.6
 PART_BASE_DEG, VAULT_DEG, BROW_DEG = 1.3, 2.5, 1.5
 
 
@@ -27,10 +27,15 @@ def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> 
     scatter = np.sqrt(np.sum(variances))
     length = np.linalg.norm(points[2:].sum(axis=0) - points[:2].sum(axis=0))
     width = np.linalg.norm(points[::2].sum(axis=0) - points[1::2].sum(axis=0))
+    # Of a skewed pair, one landmark is wrong or displaced, and nothing says which.
+    lifts = np.cross(points[0] - points[1], points[2] - points[3]) @ unit(
+        points[2:].sum(axis=0) - points[:2].sum(axis=0)
+    )
+    skew = SKEW_SHARE * lifts / np.linalg.norm(points[2] - points[3])
     across = np.degrees(scatter / width)
     borrowed = SYMMETRY_DEG * (1 if len(seen) < len(NAMES) else agreement.globe_displacement)
     return AnglesDeg(
-        pitch=round(float(np.degrees(scatter / length)), 2),
+        pitch=round(float(np.degrees(np.hypot(scatter, skew) / length)), 2),
         roll=round(float(np.linalg.norm([across, borrowed, DISAGREEMENT_SHARE * agreement.roll_deg])), 2),
         yaw=round(float(np.linalg.norm([across, borrowed, DISAGREEMENT_SHARE * agreement.yaw_deg])), 2),
     )

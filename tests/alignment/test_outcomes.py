@@ -77,6 +77,8 @@ def test_a_displaced_globe_does_not_tilt_the_skull(engine, subject):
     assert np.linalg.norm(found.landmarks["left_eye"].point - subject.points[0]) > 3
     assert found.frame.angles[1:] == pytest.approx(POSE[1:], abs=0.5)
     assert "globe" in found.notes[0]
+    by_the_paper = align_volume(moved.volume, engine, "paper")
+    assert (by_the_paper.status, by_the_paper.reason.code) == ("refused", "too_tilted_for_method")
 
 
 def test_a_lens_sparing_scan_is_partial(align, subject):

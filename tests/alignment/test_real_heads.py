@@ -10,7 +10,7 @@ from appliance.geometry.frame import angles_to_axes, degrees_between
 from appliance.landmarks.labels import save_labelled
 from appliance.landmarks.points import EYES, NAMES
 from convert.evaluation.hardships import lens_sparing
-from convert.evaluation.rescan import keep_heights, rescan
+from convert.evaluation.rescan import keep_heights, relabel, rescan
 from convert.frame_metrics import align_volume
 
 
@@ -50,6 +50,16 @@ def test_the_top_of_an_orbit_is_not_taken_for_an_eye(engine, real_subject, name,
     found = align_volume(lens_sparing(real_subject(name), np.random.default_rng(seed)).volume, engine)
     assert found.status != "aligned"
     assert found.landmarks.keys().isdisjoint(EYES)
+
+
+@pytest.mark.parametrize("name", ["ich-057", "ich-123"])
+def test_a_neck_scan_that_ends_at_the_ears_is_not_turned_over(engine, real_subject, name):
+    """The tongue can pass for the cranial cavity, and would put the vault below the ears."""
+    subject = real_subject(name)
+    neck = keep_heights(subject, high=subject.points[:, 2].min() + 3)
+    reason = align_volume(neck.volume, engine).reason
+    assert reason is None or reason.code != "upside_down"
+    assert align_volume(relabel(neck, angles_to_axes(roll=180)).volume, engine).status == "refused"
 
 
 def test_a_real_displaced_globe_is_noticed(engine, real_subject):
