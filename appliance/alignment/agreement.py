@@ -19,7 +19,7 @@ MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.5, 7.0, 5.5
 SLICE_DOUBT = (1.5, 5.0), (0.0, 0.5)
 DISPLACED_GLOBE_MM = (2.25, 3.0)
 """Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
-LOPSIDED_HEAD_MM = (3.5, 4.5)
+LOPSIDED_HEAD_MM = (3.0, 3.8)
 """With the canals this skewed too, the whole head is lopsided, and its symmetry is no better a guide."""
 
 

@@ -21,8 +21,8 @@ STRAY_MM, WIDEST_SPREAD_MM = 6.0, 2.0
 TURN_STEP_MM = 6.0
 MOST_CLOSE_LOOKS, SETTLED_DEG = 3, 1.0
 EYE_TO_CANAL_MM = 70.0
-EDGE_MM = 3.5
-"""Nearer than this to the end of the scan, the top of an orbit can pass for an eye. A sure canal may lie there."""
+EDGE_MM, SURE_AT_EDGE = 3.5, 0.85
+"""Nearer than this to the end of the scan, the top of an orbit can pass for an eye. It scores less than a real one."""
 GLOBE_HU, AIR_BELOW_HU, MOST_AIR = (-120.0, 250.0), -500.0, 0.25
 """The middle of a globe is fluid. Air there is a defaced scan or an empty orbit."""
 
@@ -105,7 +105,7 @@ def shown(
 
 def _in_scan(volume: Volume, name: str, mark: Landmark) -> bool:
     hu = volume.sample(Grid.around(mark.point, np.eye(3), EDGE_MM, 3))
-    if name in EYES:
-        is_fluid = GLOBE_HU[0] < np.median(hu) < GLOBE_HU[1]
-        return bool(is_fluid and np.mean(hu < AIR_BELOW_HU) < MOST_AIR)
-    return bool(np.isfinite(hu if mark.confidence < SURE else hu[1, 1, 1]).all())
+    if np.isnan(hu if mark.confidence < SURE_AT_EDGE else hu[1, 1, 1]).any():
+        return False
+    hu = hu[np.isfinite(hu)]
+    return name not in EYES or bool(GLOBE_HU[0] < np.median(hu) < GLOBE_HU[1] and np.mean(hu < AIR_BELOW_HU) < MOST_AIR)
