@@ -21,7 +21,10 @@ def enter_own_mount_namespace():
 
 
 class Disk:
-    """A real one of 200 MB in a mount namespace. Without one, ENOSPC is injected into the worker's writes."""
+    """A real one in a mount namespace, large enough for the PACS queue during the outage.
+
+    Without a namespace, ENOSPC is injected into the worker's writes.
+    """
 
     def __init__(self, root):
         self.folder = root / "disk"
@@ -32,7 +35,7 @@ class Disk:
 
     def __enter__(self):
         if self.is_real:
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "small", self.folder], check=True)
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=800m", "small", self.folder], check=True)
         return self
 
     def __exit__(self, *_):
