@@ -3,7 +3,7 @@
 import numpy as np
 
 from appliance.alignment.agreement import Agreement, reconcile
-from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation, vault_side
+from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation, check_size, vault_side
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.paper import with_paper_angles
 from appliance.alignment.partial import align_partly
@@ -40,6 +40,7 @@ def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "re
         seen = locate_as_scanned(volume, engine, cavity.centre)
         if is_sure(seen):
             return _align_all_four(volume, cavity, seen)
+        check_size(cavity)
         check_both_halves(volume, cavity)
         whole = skull_midplane(volume, cavity.centre)
         turned, axes = locate_around(volume, engine, cavity.centre, whole)

@@ -11,7 +11,7 @@ from appliance.landmarks.cavity import Cavity
 
 EYES_APART_MM, CANALS_APART_MM, EYE_TO_CANAL_MM = (28.0, 88.0), (45.0, 135.0), (32.0, 105.0)
 """From a premature baby to the largest adult."""
-CANALS_TO_EYES = (1.1, 2.2)
+CANALS_TO_EYES, LARGEST_CAVITY_ML = (1.1, 2.2), 2800.0
 PROBE_CENTRE_MM, PROBE_STEP_MM, PROBE_STEPS = (0, -28, 26), 4.0, (16, 10, 6)
 """A box in front of the ears. Above the orbitomeatal plane it is mostly brain; mirrored below, it holds none."""
 LARGEST_NECK_ML, AIRWAY_HU, LEAST_AIRWAY = 350.0, -500, 0.015
@@ -56,6 +56,13 @@ def check_distances(points: Floats) -> None:
                 f"{what} {distance:.0f} mm apart, not {least:.0f} to {most:.0f}. "
                 "Check the landmarks, and the pixel spacing of the export.",
             )
+
+
+def check_size(cavity: Cavity) -> None:
+    """A head far too large is one in which the detector finds nothing to measure."""
+    if cavity.millilitres > LARGEST_CAVITY_ML:
+        message = f"The skull would hold {cavity.millilitres / 1000:.1f} litres. Check the pixel spacing of the export."
+        raise Refusal("implausible_distances", message)
 
 
 def vault_side(volume: Volume, frame: HeadFrame, cavity: Cavity) -> int:
