@@ -110,9 +110,10 @@ def test_half_a_head_is_refused(engine, subject, columns):
     assert align_volume(keep_columns(subject, *columns).volume, engine).reason.code == "half_head"
 
 
-def test_a_wrong_pixel_spacing_is_refused(engine, subject):
+@pytest.mark.parametrize("factor", [1.5, 2])
+def test_a_wrong_pixel_spacing_is_refused(engine, subject, factor):
     stack = subject.volume.stack
-    larger = replace(stack, pixel_mm=(1.45 * stack.pixel_mm[0], stack.pixel_mm[1]))
+    larger = replace(stack, pixel_mm=tuple(factor * mm for mm in stack.pixel_mm))
     found = align_volume(Volume(subject.volume.hu, larger), engine)
     assert (found.status, found.reason.code) == ("refused", "implausible_distances")
 

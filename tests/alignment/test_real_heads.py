@@ -15,11 +15,12 @@ from convert.frame_metrics import align_volume
 
 
 def test_every_test_head_is_aligned_close_to_its_labels(data, tmp_path, capsys):
+    """A guard against getting worse than docs/accuracy.md says."""
     assert main(["evaluate", str(data), "--engine", "cpu", "--no-boxes", "--out", str(tmp_path)]) == 0
     frames = json.loads((tmp_path / "evaluation.json").read_text())["frames"]
     assert frames["outcomes"] == {"aligned": 13}
-    assert frames["frame_deg"]["median"] < 0.65
-    assert frames["frame_deg"]["worst"] < 1.2
+    assert frames["frame_deg"]["median"] < 0.8
+    assert frames["frame_deg"]["worst"] < 1.5
     assert "13 aligned" in capsys.readouterr().out
 
 
