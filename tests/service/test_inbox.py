@@ -102,6 +102,23 @@ def test_an_inbox_that_goes_and_returns_makes_nothing_twice(rig, looks_empty):
     assert len(rig.collect()) == 2 and rig.states() == ["published"] * 2 and not rig.health.problems
 
 
+@pytest.mark.parametrize("folder", ["a", ""])
+@pytest.mark.parametrize("is_revision", [False, True])
+def test_a_waiting_series_outlasts_a_boot_at_which_the_share_is_not_mounted_yet(rig, folder, is_revision):
+    if is_revision:
+        export(rig.inbox / folder, slices(), range(6))
+        rig.run(62)
+    export(rig.inbox / folder, slices(), range(6 * is_revision, SLICES))
+    rig.run(1.5)
+    rig.inbox.rename(rig.root / "away")
+    rig.inbox.mkdir()
+    rig.restart()
+    rig.run(40)
+    (rig.root / "away").rename(rig.inbox)
+    rig.run(4)
+    assert [result.source.slices for result in rig.results()] == [6] * is_revision + [SLICES]
+
+
 @pytest.mark.parametrize("seconds", [1.1, 1.5, 2.5])
 def test_a_folder_that_vanishes_is_dropped_with_a_reason(make_rig, seconds):
     """Field report 21: before its job, during it, and after."""

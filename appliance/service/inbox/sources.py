@@ -10,6 +10,7 @@ from appliance.intake.headers import read_file
 from appliance.intake.records import Contents, Image
 from appliance.intake.series import Series
 from appliance.service.config import Config
+from appliance.service.inbox.scanner import GONE
 from appliance.service.ledger.files import FileIndex
 from appliance.service.ledger.jobs import Ledger
 from appliance.service.ledger.record import JobRecord
@@ -44,8 +45,9 @@ class Sources:
         for path in sorted(self._index.files_of(key)):
             try:
                 images += self._remembered.get(path) or self.read(path).images
-            except (FileNotFoundError, NotADirectoryError):
-                continue
+            except GONE:
+                # The share may only look empty. Left in the index, the file would be no news when it returns.
+                self._index.forget(path)
         return next(iter(group(image for image in images if image.series_key == key)), None)
 
 
