@@ -29,6 +29,7 @@ ORPHAN_SECONDS = 3600
 """A spool file that no delivery names is left this long, since its row may be about to be written."""
 
 _FOLDER, _DATABASE = "delivery", "queue.sqlite"
+_UNLISTED = "it is no longer in the config"
 
 # waiting -> sent | failed; failed -> waiting (resend) | expired. A withdrawn delivery is deleted.
 _SCHEMA = f"""
@@ -42,6 +43,7 @@ CREATE TABLE IF NOT EXISTS deliveries (
     unsent TEXT NOT NULL,
     not_before REAL NOT NULL,
     next_try REAL NOT NULL,
+    withheld INTEGER NOT NULL,
     held INTEGER NOT NULL DEFAULT 0,
     begun INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,
@@ -123,7 +125,6 @@ class DeliveryQueue:
 
     def __init__(self, state: Path, destinations: Sequence[Destination]) -> None:
         self.destinations = tuple(destinations)
-        self._names = json.dumps([destination.name for destination in destinations])
         self._folder = state / _FOLDER
         self._database = self._folder / _DATABASE
         self._folder.mkdir(mode=0o750, parents=True, exist_ok=True)
@@ -133,12 +134,12 @@ class DeliveryQueue:
 
     def enqueue(self, job: str, folder: Path, result: Result, not_before: float) -> None:
         """Queues the result in `folder` for each PACS that does not have it yet. On return the folder may go."""
-        from appliance.delivery.selection import images_for
+        from appliance.delivery.selection import images_for, is_withheld
 
         with _transaction(self._database) as db:
             known = {name for (name,) in db.execute("SELECT destination FROM deliveries WHERE job = ?", (job,))}
         wanted = {
-            destination.name: images
+            destination: images
             for destination in self.destinations
             if destination.name not in known and (images := images_for(destination, result.status, folder))
         }
@@ -147,9 +148,12 @@ class DeliveryQueue:
         spool = self._write_spool(folder, {image for images in wanted.values() for image in images})
         with _transaction(self._database) as db:
             db.executemany(
-                """INSERT OR IGNORE INTO deliveries (job, destination, spool, unsent, not_before, next_try)
-                   VALUES (?, ?, ?, ?, ?, ?)""",
-                [(job, name, spool, json.dumps(images), not_before, not_before) for name, images in wanted.items()],
+                """INSERT OR IGNORE INTO deliveries (job, destination, spool, unsent, not_before, next_try, withheld)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6)""",
+                [
+                    (job, pacs.name, spool, json.dumps(images), not_before, is_withheld(pacs, result.status))
+                    for pacs, images in wanted.items()
+                ],
             )
 
     def hold(self, job: str) -> None:
@@ -165,36 +169,35 @@ class DeliveryQueue:
         """Drops a superseded result. A PACS that has begun to get it gets the rest: half a series is worse."""
         self._end("DELETE FROM deliveries WHERE job = ? AND NOT begun", job)
 
-    def undelivered(self, job: str) -> bool:
-        """Some PACS should have this result and does not."""
-        return bool(self._states(job) - {"sent"})
-
     def delivered(self, job: str) -> bool:
-        """It was queued for at least one PACS, and all of them took it."""
-        return self._states(job) == {"sent"}
+        """Each PACS took what was queued for it, and for one at least that was the result and not a notice of it."""
+        with _transaction(self._database) as db:
+            query = "SELECT min(state = 'sent') AND NOT min(withheld) FROM deliveries WHERE job = ?"
+            return bool(db.execute(query, (job,)).fetchone()[0])
 
     def resend(self, job: str) -> bool:
         """Queues again what a PACS rejected of this job, and tells whether there was any."""
         with _transaction(self._database) as db:
             revived = db.execute(
                 """UPDATE deliveries SET state = 'waiting', failures = 0, first_failed = NULL
-                   WHERE state = 'failed' AND job = ? AND destination IN (SELECT value FROM json_each(?))""",
-                (job, self._names),
+                   WHERE state = 'failed' AND job = ? AND problem != ?""",
+                (job, _UNLISTED),
             )
             return revived.rowcount > 0
 
     def restart(self) -> None:
         """The config or the PACS may have been put right since the last run, so everything gets a fresh try."""
+        names = json.dumps([destination.name for destination in self.destinations])
         with _transaction(self._database) as db:
             db.execute(
                 """UPDATE deliveries SET state = 'waiting', failures = 0, next_try = not_before, problem = NULL
                    WHERE state IN ('waiting', 'failed') AND destination IN (SELECT value FROM json_each(?))""",
-                (self._names,),
+                (names,),
             )
             db.execute(
-                """UPDATE deliveries SET state = 'failed', first_failed = ?, problem = 'it is no longer in the config'
-                   WHERE state = 'waiting' AND destination NOT IN (SELECT value FROM json_each(?))""",
-                (time.time(), self._names),
+                """UPDATE deliveries SET state = 'failed', first_failed = ifnull(first_failed, ?), problem = ?
+                   WHERE state IN ('waiting', 'failed') AND destination NOT IN (SELECT value FROM json_each(?))""",
+                (time.time(), _UNLISTED, names),
             )
 
     def next_due(self, destination: str, now: float) -> Delivery | None:
@@ -238,10 +241,6 @@ class DeliveryQueue:
                 if path.stat().st_mtime < now - ORPHAN_SECONDS:
                     old.add(path.name)
         self._remove_unneeded(old)
-
-    def _states(self, job: str) -> set[str]:
-        with _transaction(self._database) as db:
-            return {state for (state,) in db.execute("SELECT state FROM deliveries WHERE job = ?", (job,))}
 
     def _update(self, delivery: Delivery, assignments: str, *values: object) -> None:
         with _transaction(self._database) as db:

@@ -11,9 +11,14 @@ PRODUCT_FOLDERS: dict[Product, str] = {"slabs": "slabs", "axial": "axial", "3d":
 WITHHELD_NOTICE_FOLDER = "notice"
 
 
+def is_withheld(destination: Destination, status: Status) -> bool:
+    """The result has series, and this PACS is not to get them."""
+    return status == "partial" and not destination.send_partial
+
+
 def images_for(destination: Destination, status: Status, folder: Path) -> list[str]:
     """Paths within `folder`. Where no series is sent, a notice takes the summary's place, so that nobody waits."""
-    if status == "aligned" or (status == "partial" and destination.send_partial):
+    if status != "refused" and not is_withheld(destination, status):
         sources = [source for product, source in PRODUCT_FOLDERS.items() if product in destination.send]
     elif "summary" in destination.send:
         sources = [WITHHELD_NOTICE_FOLDER if status == "partial" else PRODUCT_FOLDERS["summary"]]

@@ -33,6 +33,9 @@ class Publisher:
 
     def stage(self, name: str) -> Path:
         self._outbox.mkdir(exist_ok=True)
+        # Made afresh when empty, so that results take the group and the ACL that the outbox has now.
+        with contextlib.suppress(OSError):
+            self._staging.rmdir()
         # Closed to the group, so that a collector that takes everything it can see gets no half result.
         self._staging.mkdir(mode=0o700, exist_ok=True)
         folder = staging_folder(self._outbox, name)
@@ -88,7 +91,7 @@ class Publisher:
         if self.is_intact(folder):
             self._hand_over(job, folder, more_came=not is_latest)
             # Already there only if the ledger was lost; the name says that it is of the same slices.
-            if not (self._outbox / job.name / RESULT_FILE).exists():
+            if not (self._outbox / job.name).exists():
                 reveal(folder, self._outbox, job.name)
         elif (_witness(folder).exists() and not folder.exists()) or (self._outbox / job.name).exists():
             sync(self._outbox)

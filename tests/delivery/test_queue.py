@@ -41,10 +41,10 @@ def test_the_summary_goes_last(queue):
 
 def test_a_job_is_delivered_when_every_pacs_has_it(tmp_path, queue):
     queue.finish(queue.next_due("a", 100))
-    assert queue.undelivered("job") and not queue.delivered("job") and spools(tmp_path)
+    assert not queue.delivered("job") and spools(tmp_path)
     queue.finish(queue.next_due("b", 100))
-    assert queue.delivered("job") and not queue.undelivered("job") and not spools(tmp_path)
-    assert not queue.delivered("unknown") and not queue.undelivered("unknown")
+    assert queue.delivered("job") and not spools(tmp_path)
+    assert not queue.delivered("unknown")
 
 
 def test_a_hold_outlasts_a_restart_and_the_release_keeps_the_time(tmp_path, queue):
@@ -69,12 +69,13 @@ def test_hold_and_withdraw_spare_only_the_pacs_that_has_begun(queue):
 
 def test_a_withdrawn_job_leaves_no_images(tmp_path, queue):
     queue.withdraw("job")
-    assert not spools(tmp_path) and not queue.undelivered("job")
+    assert not spools(tmp_path) and summarize(tmp_path) == []
 
 
 def test_a_pacs_taken_out_of_the_config_is_reported_and_can_come_back(tmp_path, queue):
     DeliveryQueue(tmp_path, [A]).restart()
     assert summarize(tmp_path)[1] == Backlog("b", 0, 1, 0, None, "it is no longer in the config")
+    assert not queue.resend("job")
     queue.restart()
     assert summarize(tmp_path)[1] == Backlog("b", 1, 0, 0, 100, None)
 
@@ -89,7 +90,7 @@ def test_only_failed_and_orphaned_copies_are_ever_dropped(tmp_path, queue):
     queue.tidy(time.time() + 2 * KEEP_FAILED_SECONDS)
     assert queue.next_due("b", 100).spool.exists()
     queue.finish(queue.next_due("b", 100))
-    assert not spools(tmp_path) and queue.undelivered("job") and summarize(tmp_path)[0].problem is None
+    assert not spools(tmp_path) and not queue.delivered("job") and summarize(tmp_path)[0].problem is None
 
 
 def test_a_full_disk_queues_nothing_and_leaves_nothing(tmp_path, monkeypatch):

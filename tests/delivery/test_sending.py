@@ -20,9 +20,9 @@ from tests.support.pacs import HOST, Orthanc, StoreScp, wait_for
 pytestmark = pytest.mark.usefixtures("brisk")
 
 
-def deliver(queue, job="job"):
+def deliver(queue):
     with Sender(queue):
-        wait_for(lambda: not queue.undelivered(job))
+        wait_for(lambda: queue.delivered("job"))
 
 
 def problem(state):
@@ -38,7 +38,7 @@ def test_a_result_arrives_once_even_after_the_site_collects_it(tmp_path, server)
         shutil.rmtree(tmp_path / "job")
         deliver(queue)
         enqueue(queue, tmp_path / "job")
-        assert not queue.undelivered("job")
+        assert queue.delivered("job")
         assert uids(pacs.datasets()) == expected
     assert not list(tmp_path.glob("delivery/*.zip"))
 
@@ -58,7 +58,8 @@ def test_a_pacs_gets_only_what_the_site_chose(tmp_path, status, settings, produc
     with StoreScp(tmp_path) as pacs:
         queue = DeliveryQueue(tmp_path, [pacs.destination(**settings)])
         enqueue(queue, tmp_path / "job", status)
-        deliver(queue)
+        with Sender(queue):
+            wait_for(lambda: not any(backlog.waiting for backlog in summarize(tmp_path)))
         assert {image.SeriesDescription for image in pacs.datasets()} == products
 
 
@@ -82,7 +83,7 @@ def test_a_result_waits_for_its_time_without_holding_up_a_later_one(tmp_path):
         enqueue(queue, tmp_path / "job")
         deliver(queue)
         assert uids(pacs.datasets()) == default_uids(tmp_path / "job")
-    assert queue.undelivered("held")
+    assert not queue.delivered("held")
 
 
 def test_an_outage_is_named_and_then_made_good(tmp_path):
@@ -93,7 +94,7 @@ def test_an_outage_is_named_and_then_made_good(tmp_path):
         with Sender(queue):
             assert "Connection refused" in wait_for(lambda: problem(tmp_path))
             pacs.start()
-            wait_for(lambda: not queue.undelivered("job"))
+            wait_for(lambda: queue.delivered("job"))
         assert uids(pacs.datasets()) == default_uids(tmp_path / "job")
     assert problem(tmp_path) is None
 
@@ -107,7 +108,7 @@ def test_a_mute_pacs_holds_up_neither_another_nor_the_stop(tmp_path):
             wait_for(lambda: summarize(tmp_path)[1].sent)
         wait_for(lambda: "pacs-dead" not in {thread.name for thread in threading.enumerate()})
         assert uids(pacs.datasets()) == default_uids(tmp_path / "job")
-    assert queue.undelivered("job")
+    assert not queue.delivered("job")
     assert len(list(tmp_path.glob("delivery/*.zip"))) == 1
 
 
@@ -150,11 +151,11 @@ def test_a_rejected_image_is_not_sent_again_until_someone_asks(tmp_path, status)
         with Sender(queue):
             wait_for(lambda: summarize(tmp_path)[0].failed)
             enqueue(queue, tmp_path / "next", "refused")
-            wait_for(lambda: not queue.undelivered("next"))
-            assert len(offered) == 5 and queue.undelivered("job")
+            wait_for(lambda: queue.delivered("next"))
+            assert len(offered) == 5 and not queue.delivered("job")
             assert f"{status:04X}" in problem(tmp_path) and "omline retry job" in problem(tmp_path)
             assert queue.resend("job")
-            wait_for(lambda: not queue.undelivered("job"))
+            wait_for(lambda: queue.delivered("job"))
     assert offered[5:] == [offered[1]]
     assert not queue.resend("job")
 

@@ -67,6 +67,7 @@ class StandInWorker:
         self.fault = lambda job: None
         """May give a Failed for a job."""
         self.refuses = False
+        self.status = "aligned"
 
     @property
     def idle(self):
@@ -101,7 +102,7 @@ class StandInWorker:
             reason = Reason(code=refusal.code, message=refusal.message)
         result = Result(
             job=job.name,
-            status="refused" if reason else "aligned",
+            status="refused" if reason else self.status,
             reason=reason,
             source=Source(series_uid=job.series.uid, slices=len(job.series)),
             landmarks={"left_eye": None if reason else {"lps_mm": (0, 0, 0), "confidence": 0.75}},
@@ -116,8 +117,9 @@ class StandInWorker:
             version="0",
             timings_ms={"total": 1000 * JOB_SECONDS},
         )
-        (folder / "slabs").mkdir()
-        (folder / "slabs" / "1.dcm").write_bytes(job.name.encode())
+        for product in ["slabs", "notice"] if result.status == "partial" else ["slabs"]:
+            (folder / product).mkdir()
+            (folder / product / "1.dcm").write_bytes(job.name.encode())
         result.write(folder)
         return result
 

@@ -12,6 +12,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
+from appliance.delivery.queue import summarize
 from appliance.service import coordinator, publisher
 from appliance.service.ledger.lifecycle import OPEN
 from appliance.service.worker.messages import Cause, Failed
@@ -62,7 +63,7 @@ def test_a_kill_at_any_line_of_publishing_a_revision_leaves_exactly_one(tmp_path
         first, second = sorted(rig.collect(), key=lambda result: result.revision)
         assert (second.supersedes, second.source.slices) == (first.job, SLICES)
         assert rig.states() == ["superseded", "published"] and not rig.leftovers()
-        assert rig.due_for_pacs() == second.job and not rig.deliveries.undelivered(first.job)
+        assert rig.due_for_pacs() == second.job and summarize(rig.state)[0].waiting == 1
         rig.close()
         if not was_killed:
             assert lines > 40
@@ -110,15 +111,20 @@ def test_a_waiting_result_whose_folder_is_wiped_is_made_again(rig):
     assert len(rig.collect()) == 1
 
 
-def test_a_lost_ledger_does_not_double_what_is_still_in_the_outbox(make_rig):
+@pytest.mark.parametrize("collector_leaves_folders", [False, True])
+def test_a_lost_ledger_does_not_double_what_is_still_in_the_outbox(make_rig, collector_leaves_folders):
     rig = make_rig()
     export(rig.inbox / "a", slices())
     rig.run(4)
+    (folder,) = rig.outbox.glob("[!.]*")
+    if collector_leaves_folders:
+        for file in folder.rglob("*.*"):
+            file.unlink()
     rig.close()
     shutil.rmtree(rig.state)
     rig = make_rig()
     rig.run(4)
-    assert len(rig.results()) == 1 and rig.states() == ["published"] and not rig.leftovers()
+    assert list(rig.outbox.glob("[!.]*")) == [folder] and rig.states() == ["published"] and not rig.leftovers()
 
 
 def test_a_series_that_crashes_the_worker_is_set_aside_while_the_others_go_on(rig):
