@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -57,3 +58,10 @@ def start_logging() -> None:
         logger.setLevel(logging.DEBUG if os.environ.get("OMLINE_DEBUG") else logging.INFO)
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
+    if not os.environ.get("OMLINE_DEBUG"):
+        threading.excepthook = _log_lost_thread
+
+
+def _log_lost_thread(death: threading.ExceptHookArgs) -> None:
+    """In place of a traceback: the watcher's would quote the folder at which it failed."""
+    log(logging.ERROR, "thread_lost", error=death.exc_value and describe(death.exc_value))

@@ -150,3 +150,12 @@ def test_a_log_record_is_one_line_with_a_priority_and_without_the_exception_s_te
     record.facts = {"job": "ab-r2", "reason": 'two\n<0>"lines"', "none": None}
     line = KeyValueFormatter(journal=True).format(record)
     assert line == r'<4>level=warning event=problem job=ab-r2 reason="two\n<0>\"lines\"" error=ValueError'
+
+
+def test_a_thread_that_dies_leaves_one_line_without_its_path():
+    code = (
+        "import threading; from appliance.service.logs import start_logging; start_logging();"
+        "threading.Thread(target=open, args=['/nowhere/DOE^JOHN']).start()"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], env={}, capture_output=True, text=True, check=True)
+    assert ended.stderr.partition(" ")[2] == 'level=error event=thread_lost error="No such file or directory"\n'
