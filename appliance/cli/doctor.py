@@ -4,7 +4,7 @@ import argparse
 import os
 
 from appliance.cli.main import EXIT_FAULT
-from appliance.service.locate import DEFAULT_CONFIG, FOLDER_OPTIONS, add_location_options, config_file
+from appliance.service.locate import DEFAULT_CONFIG, FOLDER_OPTIONS, add_location_options, config_file, recall_options
 
 SERVICE_USER = "omline"
 
@@ -18,6 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
     from appliance.doctor.finding import Finding
     from appliance.service.config import config_from_arguments
 
+    arguments = recall_options(arguments)
     path = config_file(arguments)
     installed = path is not None and path.absolute() == DEFAULT_CONFIG
     as_service = installed and os.geteuid() == 0

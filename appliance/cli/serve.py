@@ -19,11 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from appliance.service.config import config_from_arguments
     from appliance.service.serve import serve
 
     missing = [f"--{name}" for name in FOLDER_OPTIONS if getattr(arguments, name) is None]
     if missing and config_file(arguments) is None:
         raise UsageError(f"give --config FILE, or else {' and '.join(missing)}")
-    serve(config_from_arguments(arguments))
+    serve(arguments)
     return 0

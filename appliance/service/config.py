@@ -12,12 +12,10 @@ from appliance.errors import UsageError
 from appliance.intake.rules import Phrases, SiteRules
 from appliance.section import Section
 from appliance.service.config_errors import explain
-from appliance.service.locate import DEFAULT_STATE, FOLDER_OPTIONS, config_file, read_toml
+from appliance.service.locate import DEFAULT_STATE, FOLDER_OPTIONS, OPTIONS, config_file, read_toml
 from appliance.settings import JobSettings
 
 DAY_SECONDS = 86_400
-OPTIONS = (*FOLDER_OPTIONS, "engine", "method", "model", "quiet_seconds")
-"""The keys that the command line can override."""
 
 
 class Retention(Section):

@@ -86,6 +86,23 @@ def test_a_trial_on_its_own_folders_does_not_use_the_installed_pacs(file, monkey
     assert not config_from_arguments(argparse.Namespace(config=None, inbox=file.parent)).pacs
 
 
+def test_a_user_who_may_not_read_the_installed_config_is_told_to_use_sudo(file, monkeypatch, capsys):
+    class Closed(type(file)):
+        def stat(self, *_, **__):
+            raise PermissionError
+
+        open = stat
+
+    monkeypatch.setattr(locate, "DEFAULT_CONFIG", Closed(file))
+    assert main(["status"]) == 2 and "sudo" in capsys.readouterr().err
+
+
+def test_a_home_folder_of_nobody_is_a_mistake_in_the_config(file):
+    file.write_text('inbox = "~no-such-user/in"')
+    with pytest.raises(UsageError, match="`inbox` starts with a ~"):
+        load_config(file)
+
+
 def test_serve_names_the_folders_that_it_lacks(tmp_path, capsys):
     assert main(["serve", "--inbox", str(tmp_path)]) == 2
     assert "--outbox and --state" in capsys.readouterr().err

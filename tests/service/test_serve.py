@@ -16,6 +16,8 @@ import numpy as np
 import psutil
 import pytest
 
+from appliance.cli.main import main
+from appliance.doctor import compute
 from appliance.geometry.frame import HeadFrame, degrees_between
 from appliance.service.config import load_config
 from appliance.service.health import HealthBoard
@@ -106,6 +108,14 @@ def test_a_head_comes_out_for_one_group_with_no_name_in_the_logs_or_metrics(serv
     assert 'omline_engine{engine="cpu"} 1' in metrics and 'omline_recent_confidence{landmark="left_eye"}' in metrics
     assert all(line.startswith("time=") for line in service.log().splitlines())
     assert not any(word in service.log() + metrics for word in (PATIENT, "Synthetic", "DEMO"))
+
+
+def test_doctor_finds_the_service_s_folders_by_its_state_folder_alone(service, monkeypatch, capsys):
+    for slow in ("check_engine", "check_opengl"):
+        monkeypatch.setattr(compute, slow, lambda config: ())
+    assert main(["doctor", "--state", str(service.state)]) == 0
+    output = capsys.readouterr().out
+    assert all(str(path) in output for path in (service.config_file, service.inbox, service.outbox))
 
 
 def test_an_outbox_routed_back_to_the_inbox_does_not_loop(service):
