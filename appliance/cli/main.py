@@ -44,6 +44,8 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     # omline's matrices are tiny, and idle BLAS threads spin on the cores that resampling needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # For the workers: each job starts threads, and with a heap each they would hoard several jobs' freed memory.
+    os.environ.setdefault("MALLOC_ARENA_MAX", "1")
     words = sys.argv[1:] if argv is None else list(argv)
     arguments = build_parser(words[0] if words else None).parse_args(words)
     try:

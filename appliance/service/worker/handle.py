@@ -26,8 +26,6 @@ BLAME_SECONDS = 0.5
 """A death counts against the job only if the service outlives it by this long: a kill of both is no job's fault."""
 GPU_RETRY_SECONDS = (600, 6 * 3600)
 """The first and the longest pause before a GPU that failed is tried again."""
-ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
-"""Each job starts threads, and with a heap each they would in time keep several jobs' worth of freed memory."""
 
 
 class Worker:
@@ -159,7 +157,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C is for the service to handle
-                env=ONE_HEAP | {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
+                env={name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"},
             )
             self.connection = Connection(ours.detach())
         self._deadline = time.monotonic() + START_SECONDS
