@@ -5,7 +5,7 @@ import numpy as np
 from appliance.alignment.agreement import Agreement, reconcile
 from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation, check_size, vault_side
 from appliance.alignment.outcome import Alignment
-from appliance.alignment.paper import with_paper_angles
+from appliance.alignment.paper import as_the_paper
 from appliance.alignment.partial import align_partly
 from appliance.alignment.uncertainty import frame_uncertainty
 from appliance.errors import Refusal
@@ -18,28 +18,27 @@ from appliance.landmarks.locate import (
     locate_around,
     locate_as_scanned,
     rough_frame,
-    shown,
     strength,
     without_strays,
 )
 from appliance.landmarks.points import CANALS, EYES, NAMES, PARTNER, Landmarks, points_of, spoken
-from appliance.landmarks.search import every_slice
 from appliance.landmarks.symmetry import Midplane, base_midplane, skull_midplane
-from appliance.landmarks.votes import strongest
 from engines.base import Engine
 
 CLEAR = 0.7
 
 
 def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "refined") -> Alignment:
+    refined = _align_refined(volume, cavity, engine)
+    return as_the_paper(volume, engine, cavity.centre, refined) if method == "paper" else refined
+
+
+def _align_refined(volume: Volume, cavity: Cavity, engine: Engine) -> Alignment:
     seen: Landmarks = {}
     try:
-        if method == "paper":
-            seen = shown(volume, strongest(every_slice(volume, engine, cavity.centre)))
-            return _as_the_paper(volume, cavity, seen)
         seen = locate_as_scanned(volume, engine, cavity.centre)
         if is_sure(seen):
-            return _align_all_four(volume, cavity, seen)
+            return _align(volume, cavity, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))
         check_size(cavity)
         check_both_halves(volume, cavity)
         whole = skull_midplane(volume, cavity.centre)
@@ -81,15 +80,3 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
         )
     uncertainty = frame_uncertainty(points, seen, agreement)
     return Alignment("aligned", None, frame, seen, cavity.centre, uncertainty, notes=tuple(notes))
-
-
-def _as_the_paper(volume: Volume, cavity: Cavity, seen: Landmarks) -> Alignment:
-    """The paper has no checks, but a result marked aligned passes omline's whatever the method."""
-    if len(seen) < len(NAMES) or not _fix_a_frame(seen):
-        message = "The paper's method needs all four landmarks, and not all are clear. Use the refined method."
-        raise Refusal("landmarks_not_found", message)
-    return with_paper_angles(_align_all_four(volume, cavity, seen))
-
-
-def _align_all_four(volume: Volume, cavity: Cavity, seen: Landmarks) -> Alignment:
-    return _align(volume, cavity, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))

@@ -15,6 +15,8 @@ USUAL_SPAN_MM, WIDE_SPAN_MM = (-99.0, 30.0), (-114.0, 66.0)
 FORWARD_MM = 8.0
 """Planes are centred this far in front of the canals, as in training."""
 CLOSE_STEP_MM, CLOSE_PLANES = 1.0, 8
+SQUARE_STEP_REACHES = 0.45
+"""Square boxes give a height only by where they stop, so the planes must reach past that on both sides."""
 JITTER_PIXELS = 4
 """Half the detector's finest stride."""
 
@@ -44,7 +46,8 @@ def look_closely(volume: Volume, engine: Engine, frame: HeadFrame) -> Votes:
     """
     card = engine.model.card
     centre = frame.head_to_patient((0, -FORWARD_MM, 0))
-    planes = cut_planes(volume, card, frame.axes, centre, CLOSE_STEP_MM, CLOSE_PLANES, margin=JITTER_PIXELS)
+    step_mm = CLOSE_STEP_MM if card.box == "depth_coded" else SQUARE_STEP_REACHES * card.reach_mm
+    planes = cut_planes(volume, card, frame.axes, centre, step_mm, CLOSE_PLANES, margin=JITTER_PIXELS)
     turn = np.arange(CLOSE_PLANES)
     shifts = np.stack([3 * turn, 5 * turn + turn // 4], axis=1) % (2 * JITTER_PIXELS)
     size = card.input_size

@@ -1,6 +1,6 @@
 """Boxes -> landmarks. Each box is a vote for a point in 3D, so no non-maximum suppression is needed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from engines.card import ModelCard
 
 LEAST_VOTE = 0.05
 AGREE_MM = 6.0
+SLAB_MM = 14.0
+"""Square boxes agree across all the slices that show one globe."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +21,21 @@ class Votes:
     """(n, 3), in patient coordinates."""
     scores: Floats
     """(n, 4), in the order of NAMES."""
+    unresolved: Floats
+    """The planes' normal for square boxes, which do not say how far along it a landmark lies; else zero."""
 
     def __add__(self, other: "Votes") -> "Votes":
-        return Votes(np.vstack([self.points, other.points]), np.vstack([self.scores, other.scores]))
+        return replace(
+            self, points=np.vstack([self.points, other.points]), scores=np.vstack([self.scores, other.scores])
+        )
+
+    def distances(self, point: Floats) -> tuple[Floats, Floats]:
+        """From `point` to each vote: in the directions that the boxes resolve, and in the one that they do not."""
+        along = (self.points - point) @ self.unresolved
+        return np.linalg.norm(self.points - point - np.outer(along, self.unresolved), axis=1), np.abs(along)
 
     def sides_swapped(self) -> "Votes":
-        return Votes(self.points, self.scores[:, [1, 0, 3, 2]])
+        return replace(self, scores=self.scores[:, [1, 0, 3, 2]])
 
 
 def read_votes(boxes: np.ndarray, grid: Grid, card: ModelCard) -> Votes:
@@ -33,7 +44,8 @@ def read_votes(boxes: np.ndarray, grid: Grid, card: ModelCard) -> Votes:
     x, y, width, height, *scores = boxes[plane, :, anchor].astype(float).T
     depth_mm = np.log(width.clip(1) / height.clip(1)) / (2 * card.depth_gain) if card.box == "depth_coded" else 0.0
     index = np.stack([x - 0.5, y - 0.5, plane + depth_mm / grid.spacing[2]], axis=1)
-    return Votes(grid.index_to_patient(index), np.stack([scores[card.classes.index(name)] for name in NAMES], axis=1))
+    by_name = np.stack([scores[card.classes.index(name)] for name in NAMES], axis=1)
+    return Votes(grid.index_to_patient(index), by_name, grid.axes[2] * (card.box == "square"))
 
 
 def fuse(votes: Votes) -> Landmarks:
@@ -45,10 +57,10 @@ def fuse(votes: Votes) -> Landmarks:
         top = scores.max()
         point = votes.points[scores.argmax()]
         for _ in range(2):  # the second round no longer depends on which vote happened to be strongest
-            distance = np.linalg.norm(votes.points - point, axis=1)
-            weights = (scores - top / 2).clip(0) * (distance < AGREE_MM)
+            distance, along = votes.distances(point)
+            weights = (scores - top / 2).clip(0) * (distance < AGREE_MM) * (along < SLAB_MM)
             point = np.average(votes.points, axis=0, weights=weights)
-        spread = np.sqrt(np.average(np.sum((votes.points - point) ** 2, axis=1), weights=weights))
+        spread = np.sqrt(np.average(votes.distances(point)[0] ** 2, weights=weights))
         landmarks[name] = Landmark(point, float(top), float(spread))
     return landmarks
 
