@@ -1,10 +1,9 @@
 """A Case as its public record."""
 
 from appliance import __version__
-from appliance.geometry.arrays import Floats
 from appliance.job import Case
 from appliance.landmarks.points import NAMES, Landmark
-from appliance.outbox.result import FoundLandmark, Point, Result, Source
+from appliance.outbox.result import FoundLandmark, Result, Source
 from engines.base import Engine
 
 
@@ -16,8 +15,8 @@ def to_result(case: Case, engine: Engine, degraded: list[str], timings_ms: dict[
         reason=alignment.reason,
         source=Source(series_uid=job.series.uid, slices=len(job.series), excluded=job.series.excluded),
         landmarks={name: _found(alignment.landmarks.get(name)) for name in NAMES},
-        head_axes=frame and (_point(frame.axes[0]), _point(frame.axes[1]), _point(frame.axes[2])),
-        head_origin_lps_mm=frame and _point(frame.origin),
+        head_axes=frame.axes.tolist() if frame else None,
+        head_origin_lps_mm=frame.origin.tolist() if frame else None,
         angles_deg=alignment.angles,
         uncertainty_deg=alignment.uncertainty,
         pitch_estimated=alignment.pitch_estimated,
@@ -40,12 +39,7 @@ def _found(landmark: Landmark | None) -> FoundLandmark | None:
     if landmark is None:
         return None
     return FoundLandmark(
-        lps_mm=_point(landmark.point.round(3)),
+        lps_mm=landmark.point.round(3).tolist(),
         confidence=round(landmark.confidence, 3),
         spread_mm=round(landmark.spread_mm, 2),
     )
-
-
-def _point(vector: Floats) -> Point:
-    x, y, z = vector.tolist()
-    return x, y, z

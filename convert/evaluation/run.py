@@ -89,5 +89,5 @@ def compare_precisions(model: Model, heads: Sequence[LabelledHead]) -> Spread | 
         for head in heads:
             volume = head.read_volume()
             one, other = (align_volume(volume, engine).frame for engine in (half, full))
-            differences.append(one and other and degrees_between(one.axes, other.axes))
+            differences.append(degrees_between(one.axes, other.axes) if one and other else None)
     return Spread.of(differences)
