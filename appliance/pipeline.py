@@ -96,7 +96,8 @@ def _examine(job: Job, engine: Engine, settings: JobSettings, stage: Stages) -> 
             if job.correction:
                 alignment = manual_alignment(volume, job.correction.points)
             else:
-                alignment = share_frame(align_head(volume, cavity, engine, settings.method), job.sibling)
+                own = align_head(volume, cavity, engine, settings.method, estimate_pitch=settings.estimate_pitch)
+                alignment = share_frame(own, job.sibling)
             alignment = replace(alignment, notes=(*alignment.notes, *(gap.description for gap in series.gaps)))
     except Refusal as refusal:
         alignment = Alignment.refused(refusal)

@@ -11,5 +11,6 @@ from appliance.section import Section
 
 class JobSettings(Section):
     method: Literal["refined", "paper"] = "refined"
+    estimate_pitch: bool = False
     reformat: ReformatSettings = Field(default_factory=ReformatSettings)
     render: RenderSettings = Field(default_factory=RenderSettings)

@@ -72,9 +72,11 @@ class FrameReport(BaseModel):
         return "\n".join(lines)
 
 
-def align_volume(volume: Volume, engine: Engine, method: str = "refined") -> Alignment:
+def align_volume(volume: Volume, engine: Engine, method: str = "refined", *, estimate_pitch: bool = False) -> Alignment:
     cavity = find_cavity(volume)
-    return align_head(volume, cavity, engine, method) if cavity else Alignment.refused(no_head())
+    if cavity is None:
+        return Alignment.refused(no_head())
+    return align_head(volume, cavity, engine, method, estimate_pitch=estimate_pitch)
 
 
 def score(name: str, found: Alignment, truth: Floats) -> HeadScore:

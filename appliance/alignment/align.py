@@ -4,6 +4,7 @@ import numpy as np
 
 from appliance.alignment.agreement import Agreement, reconcile
 from appliance.alignment.anatomy import check_both_halves, check_distances, check_orientation, check_size, vault_side
+from appliance.alignment.motion import check_stillness
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.paper import as_the_paper
 from appliance.alignment.partial import align_partly
@@ -28,12 +29,12 @@ from engines.base import Engine
 CLEAR = 0.7
 
 
-def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str = "refined") -> Alignment:
-    refined = _align_refined(volume, cavity, engine)
+def align_head(volume: Volume, cavity: Cavity, engine: Engine, method: str, *, estimate_pitch: bool) -> Alignment:
+    refined = _align_refined(volume, cavity, engine, estimate_pitch)
     return as_the_paper(volume, engine, cavity.centre, refined) if method == "paper" else refined
 
 
-def _align_refined(volume: Volume, cavity: Cavity, engine: Engine) -> Alignment:
+def _align_refined(volume: Volume, cavity: Cavity, engine: Engine, estimate_pitch: bool) -> Alignment:
     seen: Landmarks = {}
     try:
         seen = locate_as_scanned(volume, engine, cavity.centre)
@@ -49,7 +50,7 @@ def _align_refined(volume: Volume, cavity: Cavity, engine: Engine) -> Alignment:
             seen = without_strays(seen, midplane)
             if _fix_a_frame(seen):
                 return _align(volume, cavity, seen, midplane)
-        return align_partly(volume, cavity, seen, whole, axes)
+        return align_partly(volume, cavity, seen, whole, axes, estimate_pitch)
     except Refusal as refusal:
         return Alignment.refused(refusal, seen, cavity.centre)
 
@@ -68,6 +69,7 @@ def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) 
     check_orientation(rigid, vault_side(volume, rigid, cavity))
     agreement = Agreement.measure(points, midplane, volume.stack)
     frame = reconcile(points, midplane, agreement)
+    check_stillness(volume, points, frame.axes[0])
     notes = [
         f"The {spoken(name)} was not found. The frame comes from the other three landmarks and the skull's symmetry."
         for name in NAMES

@@ -75,7 +75,7 @@ def load_template() -> Floats:
     return np.load(TEMPLATE_FILE).astype(float)
 
 
-def estimate_pitch(volume: Volume, level: HeadFrame, canals_apart_mm: float) -> float | None:
+def pitch_from_brow(volume: Volume, level: HeadFrame, canals_apart_mm: float) -> float | None:
     """The pitch to add to `level`, or None if too little of the brow is there to trust it."""
     fit = Forehead(volume, level).fit(load_template(), canals_apart_mm)
     between_eyes = level.head_to_patient(-fit.reach_mm * angles_to_axes(fit.pitch_deg)[1])

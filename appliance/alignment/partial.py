@@ -4,7 +4,7 @@ import numpy as np
 
 from appliance.alignment.agreement import LEAST_MATCH_ALONE, check_symmetry
 from appliance.alignment.anatomy import LARGEST_NECK_ML, check_dome, check_orientation, too_little_head, vault_side
-from appliance.alignment.brow import estimate_pitch
+from appliance.alignment.brow import pitch_from_brow
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.uncertainty import symmetry_uncertainty
 from appliance.errors import Refusal
@@ -23,7 +23,9 @@ PITCH_LEFT = "Roll and yaw are corrected, but pitch is as scanned."
 PITCH_ESTIMATED = "Roll and yaw are corrected, and pitch is only estimated from the brow."
 
 
-def align_partly(volume: Volume, cavity: Cavity, seen: Landmarks, whole: Midplane, axes: Floats) -> Alignment:
+def align_partly(
+    volume: Volume, cavity: Cavity, seen: Landmarks, whole: Midplane, axes: Floats, estimate_pitch: bool
+) -> Alignment:
     """`whole` is the whole skull's midplane, and `axes` are those in which `seen` was found."""
     if cavity.millilitres < LARGEST_NECK_ML:
         raise too_little_head()
@@ -39,7 +41,9 @@ def align_partly(volume: Volume, cavity: Cavity, seen: Landmarks, whole: Midplan
     canals = points_of(seen, CANALS)
     origin = canals.mean(axis=0) if len(canals) else cavity.centre
     level = HeadFrame(angles_to_axes(0, roll, yaw), origin - midplane.offset(origin) * midplane.normal)
-    pitch = estimate_pitch(volume, level, float(np.linalg.norm(canals[0] - canals[1]))) if len(canals) == 2 else None
+    pitch = None
+    if estimate_pitch and len(canals) == len(CANALS):
+        pitch = pitch_from_brow(volume, level, float(np.linalg.norm(canals[0] - canals[1])))
     estimated = pitch is not None
     return Alignment(
         status="partial",

@@ -43,7 +43,7 @@ class Cavity:
 
 def find_cavity(volume: Volume) -> Cavity | None:
     stack = volume.stack
-    chosen = _spread_slices(stack.depths)
+    chosen = spread_slices(stack.depths)
     strides = np.maximum(1, np.round(CELL_MM / SAMPLES_PER_CELL / np.array(stack.pixel_mm))).astype(int)
     if min(stack.columns // strides[0], stack.rows // strides[1]) < 4 * SAMPLES_PER_CELL:
         return None
@@ -62,7 +62,7 @@ def find_cavity(volume: Volume) -> Cavity | None:
     return cavity if cavity.millilitres >= LEAST_CAVITY_ML and cavity.widest_cm2 >= LEAST_SECTION_CM2 else None
 
 
-def _spread_slices(depths: Floats) -> np.ndarray:
+def spread_slices(depths: Floats) -> np.ndarray:
     """The indices of slices about SLICE_STEP_MM apart, both ends included."""
     wanted = np.linspace(depths[0], depths[-1], max(2, round((depths[-1] - depths[0]) / SLICE_STEP_MM) + 1))
     return np.unique(np.interp(wanted, depths, np.arange(len(depths))).round().astype(int))
@@ -83,6 +83,12 @@ def _classify(hu: StoredHU) -> tuple[Mask, Mask, Mask]:
     # Noise and streaks must not pass for fat.
     smooth = ndimage.uniform_filter(mean.clip(-150, 100), (1, 2, 2))
     air = mean < AIR_BELOW_HU
+    air[:, 1:-1, 1:-1] |= (
+        (mean[:, 1:-1, 1:-1] <= FAT_BELOW_HU)
+        & (  # at the rim of air, tissue reads as fat
+            air[:, :-2, 1:-1] | air[:, 2:, 1:-1] | air[:, 1:-1, :-2] | air[:, 1:-1, 2:]
+        )
+    )
     return (np.maximum(mean, smooth) > FAT_BELOW_HU) & ~air & ~bone & ~outside, bone, outside | air
 
 

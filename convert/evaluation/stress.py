@@ -61,14 +61,18 @@ class StressReport(BaseModel):
             lines.append(f"{kind:16} {counts['aligned']:7} {counts['partial']:7} {counts['refused']:7}  {errors}")
         return "\n".join([*lines, *self._partial_errors(), *self._calibration()])
 
+    def _of_heads(self) -> list[CaseScore]:
+        """The cases that have a true frame to be measured against."""
+        return [case for case in self.cases if not HARDSHIPS[case.kind].must_refuse]
+
     def _partial_errors(self) -> Iterator[str]:
         for angle in ANGLES:
-            pairs = _stated_and_real([case for case in self.cases if case.status == "partial"], [angle])
+            pairs = _stated_and_real([case for case in self._of_heads() if case.status == "partial"], [angle])
             if spread := Spread.of(pairs[:, 1]):
                 yield f"partial, {angle} error, degrees: {spread}"
 
     def _calibration(self) -> Iterator[str]:
-        pairs = _stated_and_real([case for case in self.cases if not HARDSHIPS[case.kind].must_refuse], ANGLES)
+        pairs = _stated_and_real(self._of_heads(), ANGLES)
         if len(pairs) >= 5:
             yield "angles in fifths by uncertainty: stated and real RMS degrees, share within twice the stated"
             for fifth in np.array_split(pairs[pairs[:, 0].argsort()], 5):
@@ -91,7 +95,7 @@ def make_cases(heads: Sequence[LabelledHead], count: int, seed: int) -> Iterator
 def run_stress(engine: Engine, heads: Sequence[LabelledHead], count: int, seed: int) -> StressReport:
     scores = []
     for case in tqdm(make_cases(heads, count, seed), "stress", count, disable=None):
-        head = score(case.name, align_volume(case.subject.volume, engine), case.subject.points)
+        head = score(case.name, align_volume(case.subject.volume, engine, estimate_pitch=True), case.subject.points)
         scores.append(CaseScore(**dict(head), kind=case.kind, shows_all=case.shows_all))
     return StressReport(cases=scores)
 

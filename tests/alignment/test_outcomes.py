@@ -86,7 +86,7 @@ def test_a_lens_sparing_scan_is_partial(align, subject):
     status, result, folder = align(keep_heights(bowed, low=bowed.points[:2, 2].max() + 12).volume)
     assert (status, result.status, result.reason.code) == (3, "partial", "eyes_not_found")
     assert (result.angles_deg.roll, result.angles_deg.yaw) == pytest.approx((4, -6), abs=1)
-    assert result.angles_deg.pitch == (pytest.approx(18, abs=3) if result.pitch_estimated else None)
+    assert (result.angles_deg.pitch, result.pitch_estimated) == (None, False)
     assert result.landmarks["left_eye"] is None
     assert any((folder / "axial").iterdir())
 
@@ -121,6 +121,16 @@ def test_a_wrong_pixel_spacing_is_refused(engine, subject, factor):
 def test_motion_between_the_ears_and_the_eyes_is_refused(engine, subject):
     chin_up = rescan(subject, subject.frame.axes.T @ angles_to_axes(-25), 3.0)
     found = align_volume(hardships.moved(chin_up, np.random.default_rng(0)).volume, engine)
+    assert (found.status, found.reason.code) == ("refused", "landmarks_disagree")
+
+
+@pytest.mark.parametrize("height", [-15, 15])
+def test_a_jump_that_spares_the_landmarks_is_refused_too(engine, height):
+    """All four lie on one side of it and agree, but part of the head would be crooked."""
+    level = small_head((0, 0, 0))
+    hu, above = level.volume.hu.copy(), level.volume.stack.depths > level.frame.origin[2] + height
+    hu[above] = np.roll(hu[above], 7, axis=2)
+    found = align_volume(Volume(hu, level.volume.stack), engine)
     assert (found.status, found.reason.code) == ("refused", "landmarks_disagree")
 
 

@@ -38,10 +38,13 @@ def test_a_thin_head_gives_one_frame_in_another_pose(engine, real_subject):
     assert degrees_between(first.frame.axes @ turn, second.frame.axes) < 0.1
 
 
-def test_pitch_is_estimated_from_the_brow_when_the_eyes_are_spared(align, real_subject):
+def test_pitch_is_estimated_from_the_brow_when_the_eyes_are_spared(align, real_subject, tmp_path):
+    (tmp_path / "omline.toml").write_text("estimate_pitch = true")
     subject = real_subject("invesalius-cranium")
     bowed = rescan(subject, subject.frame.axes.T @ angles_to_axes(18, 3, -4), 3.0)
-    status, result, _ = align(keep_heights(bowed, low=bowed.points[:2, 2].max() + 9).volume)
+    status, result, _ = align(
+        keep_heights(bowed, low=bowed.points[:2, 2].max() + 9).volume, "--config", str(tmp_path / "omline.toml")
+    )
     assert (status, result.status, result.pitch_estimated) == (3, "partial", True)
     assert result.angles_deg.pitch == pytest.approx(18, abs=3)
 
