@@ -17,7 +17,10 @@ TURNS = ((0, 0, 0), (-55, 0, 0), (0, 180, 0), (0, 0, 180), (180, 0, 0), (55, 0, 
 """Pitch, roll and yaw of the sweeps around the midplane: upright, thrown back, three wrong headers, and bowed."""
 TURNED_HANDICAP = 0.75
 """Canals alone look alike from the front and the back, so a turned sweep must see clearly more to be believed."""
-STRAY_MM, WIDEST_SPREAD_MM = 6.0, 2.0
+BRAIN_BELOW_MM = 25.0
+"""Eyes look alike upside down. A sweep that puts the brain this far below them has the head the wrong way up."""
+STRAY_MM = 6.0
+WIDEST_SPREAD_MM, SPREAD_PER_SLICE = 2.0, 0.35
 TURN_STEP_MM = 6.0
 MOST_CLOSE_LOOKS, SETTLED_DEG = 3, 1.0
 EYE_TO_CANAL_MM = 70.0
@@ -29,7 +32,7 @@ GLOBE_HU, AIR_BELOW_HU, MOST_AIR = (-120.0, 250.0), -500.0, 0.25
 
 def locate_as_scanned(volume: Volume, engine: Engine, centre: Floats) -> Landmarks:
     """The quick way, for a head within the poses that the detector knows. Empty unless it sees all four."""
-    seeds = shown(volume, fuse(sweep(volume, engine, np.eye(3), centre)), LEAST_SEED, np.inf)
+    seeds = shown(volume, fuse(sweep(volume, engine, np.eye(3), centre)), LEAST_SEED, rough=True)
     return _refine(volume, engine, seeds, np.eye(3)) if len(seeds) == len(NAMES) else {}
 
 
@@ -40,7 +43,11 @@ def locate_around(volume: Volume, engine: Engine, centre: Floats, midplane: Midp
     attempts = []
     for turn in TURNS:
         axes = angles_to_axes(*turn) @ axes_from(left, backwards)
-        seeds = shown(volume, fuse(sweep(volume, engine, axes, centre, TURN_STEP_MM, WIDE_SPAN_MM)), LEAST_SEED, np.inf)
+        seeds = shown(
+            volume, fuse(sweep(volume, engine, axes, centre, TURN_STEP_MM, WIDE_SPAN_MM)), LEAST_SEED, rough=True
+        )
+        if seeds and rough_frame(seeds, axes, midplane).patient_to_head(centre)[2] < -BRAIN_BELOW_MM:
+            seeds = {}
         attempts.append((strength(seeds) * (TURNED_HANDICAP if any(turn) else 1), seeds, axes))
         if sum(mark.confidence >= SURE for mark in seeds.values()) >= len(NAMES) - 1:
             break
@@ -92,10 +99,9 @@ def _refine(volume: Volume, engine: Engine, found: Landmarks, axes: Floats, plan
     return found
 
 
-def shown(
-    volume: Volume, found: Landmarks, least: float = LEAST_CONFIDENCE, widest_mm: float = WIDEST_SPREAD_MM
-) -> Landmarks:
+def shown(volume: Volume, found: Landmarks, least: float = LEAST_CONFIDENCE, *, rough: bool = False) -> Landmarks:
     """The detector also guesses at landmarks just outside the scan. Those are dropped."""
+    widest_mm = np.inf if rough else max(WIDEST_SPREAD_MM, SPREAD_PER_SLICE * volume.stack.step_mm)
     return {
         n: mark
         for n, mark in found.items()

@@ -61,6 +61,13 @@ def test_slices_stored_in_the_wrong_order_are_refused(align, subject):
     assert not (folder / "axial").exists()
 
 
+def test_coarse_slices_do_not_turn_the_head_over(engine):
+    head = small_head((-14, 5, 8), pixel_mm=250 / 128, slice_mm=176 / 24, matrix=128, slices=24)
+    found = align_volume(head.volume, engine)
+    assert found.status == "aligned"
+    assert error(found, head) < 2
+
+
 @pytest.mark.parametrize("lost", ["left_eye", "right_eac"])
 def test_three_landmarks_and_symmetry_are_enough(engine, subject, lost):
     found = align_volume(erased(subject, lost).volume, engine)
