@@ -215,7 +215,7 @@ def test_bad_approvals_are_turned_down_and_change_nothing(post, service, aligned
     before = service.published(), list(service.state.glob("labels/*"))
     for points, approver, status, problem in (
         (good | {"left_eye": good["right_eye"], "right_eye": good["left_eye"]}, "Ann", 409, "eye"),
-        (dict.fromkeys(good, (0, 0, 0)), "Ann", 409, "0 mm apart"),
+        (dict.fromkeys(good, (0, 0, 0)), "Ann", 409, "in the brain"),
         ({name: [x, y, z + 500] for name, (x, y, z) in good.items()}, "Ann", 409, "outside the scan"),
         (good | {"left_eye": [float("nan"), 0, 0]}, "Ann", 400, "left_eye"),
         (good | {"left_eye": [1e300, 0, 0]}, "Ann", 400, "left_eye"),
