@@ -36,14 +36,19 @@ def manual_alignment(volume: Volume, points: Mapping[str, ArrayLike]) -> Alignme
         return Alignment.refused(refusal, marks, cavity.centre)
 
 
+def crossing_deg(points: Floats) -> float:
+    """The angle between the line of the eyes and that of the canals; 0 if either has no length."""
+    eyes, canals = points[::2] - points[1::2]
+    return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(eyes, canals)), eyes @ canals)))
+
+
 def _checked_frame(volume: Volume, cavity: Cavity, points: Floats) -> HeadFrame:
     for name, point in zip(NAMES, points, strict=True):
         if np.isnan(volume.sample(Grid.around(point, np.eye(3), OUTSIDE_MM, 3))).all():
             raise Refusal("landmark_outside_scan", f"The {spoken(name)} lies outside the scan, so it is only a guess.")
         if np.sum(np.linalg.norm(cavity.points - point, axis=1) < IN_BRAIN_MM) >= IN_BRAIN_CELLS:
             raise Refusal("landmarks_off_head", f"The point for the {spoken(name)} lies in the brain.")
-    eyes, canals = points[::2] - points[1::2]
-    if eyes @ canals < np.cos(np.radians(MOST_CROSSED_DEG)) * np.linalg.norm(eyes) * np.linalg.norm(canals):
+    if crossing_deg(points) > MOST_CROSSED_DEG:
         raise Refusal("landmarks_disagree", "The line of the eyes crosses that of the canals. Check each point's side.")
     check_distances(points)
     frame = HeadFrame.from_points(points)

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from appliance.alignment.manual import manual_alignment
+from appliance.alignment.manual import crossing_deg, manual_alignment
 from appliance.alignment.outcome import Alignment
 from appliance.console.workbench import Scan
 from appliance.errors import Refusal
-from appliance.geometry.arrays import AIR_HU, unit
+from appliance.geometry.arrays import AIR_HU
 from appliance.geometry.frame import angles_to_axes
 from appliance.geometry.grid import Grid
 from appliance.job import Correction
@@ -90,8 +90,7 @@ def check(scan: Scan, points: Points) -> Alignment:
 
 def doubt(points: Points) -> str | None:
     """What a person should look at again, though the points pass the check."""
-    eyes, canals = np.subtract([points.left_eye, points.left_eac], [points.right_eye, points.right_eac])
-    crossing = np.degrees(np.arccos(min(1.0, float(unit(eyes) @ unit(canals)))))
+    crossing = crossing_deg(np.array([points.left_eye, points.right_eye, points.left_eac, points.right_eac]))
     if crossing <= USUAL_CROSSING_DEG:
         return None
     return (
