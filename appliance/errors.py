@@ -1,4 +1,4 @@
-"""The two ways in which omline says no. Neither message may hold a patient's name or ID."""
+"""How omline says no. A refusal or a usage error may not hold a patient's name or ID."""
 
 
 class Refusal(Exception):
@@ -15,3 +15,8 @@ class Refusal(Exception):
 
 class UsageError(Exception):
     """A command, path or setting is wrong. The command line prints the message as one line and exits 2."""
+
+
+def internal_fault(error: Exception) -> str:
+    """The line for an error that omline did not foresee."""
+    return f"internal fault ({type(error).__name__}: {error}); OMLINE_DEBUG=1 shows where"

@@ -18,6 +18,7 @@ from appliance.batch.outcome import Outcome, Progress
 from appliance.batch.shelf import Held, Receipt, Shelf
 from appliance.batch.tools import Tools
 from appliance.batch.workers import Worker, WorkerDied, cores, worker_count
+from appliance.errors import internal_fault
 from appliance.intake.series import Series
 from appliance.job import Correction, Job
 from appliance.outbox.result import Result
@@ -149,4 +150,4 @@ def _stops_everything(error: Exception) -> bool:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError | EngineError | WorkerDied):
         return str(error)
-    return f"internal fault ({type(error).__name__}: {error}); OMLINE_DEBUG=1 shows where"
+    return internal_fault(error)

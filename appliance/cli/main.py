@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from appliance import __version__
-from appliance.errors import UsageError
+from appliance.errors import UsageError, internal_fault
 from engines.errors import EngineError, ModelError
 
 COMMANDS = {
@@ -59,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("OMLINE_DEBUG"):
             raise
-        return _fail(f"internal fault ({type(error).__name__}: {error}); OMLINE_DEBUG=1 shows where", EXIT_FAULT)
+        return _fail(internal_fault(error), EXIT_FAULT)
 
 
 def _fail(message: str, status: int) -> int:
