@@ -41,9 +41,9 @@ def measure_label_floor(heads: Sequence[LabelledHead], frames: FrameReport) -> L
         return None
     found, mirrored = [], []
     for head in heads:
-        volume, frame, error = head.read_volume(), HeadFrame.from_points(head.point_array), errors.get(head.name)
-        if error:
-            yaw, lift = np.degrees(frame.axes[1:] @ base_midplane(volume, frame).normal)
+        if error := errors.get(head.name):
+            frame = HeadFrame.from_points(head.point_array)
+            yaw, lift = np.degrees(frame.axes[1:] @ base_midplane(head.read_volume(), frame).normal)
             found += [error.roll, error.yaw]
             mirrored += [-lift, yaw]
     differences = np.array([found, mirrored, np.subtract(found, mirrored)])
