@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from engines.cpu import import_openvino
+from engines.runtime import import_openvino
 
 BYTES_PER_VALUE = 4
 LAYERS = ("Convolution", "GroupConvolution", "MatMul")

@@ -13,10 +13,10 @@ from convert.graph import rebuild, require_half
 from engines.base import Tensor
 from engines.cache import write_whole
 from engines.card import ModelCard, parse_card
-from engines.cpu import import_openvino, last_line
 from engines.errors import ModelError
 from engines.known_answer import FIRING_SCORE, disagreement, probe_planes
-from engines.model import CARD_KEY, Model, is_checkpoint, read_metadata, read_model_file
+from engines.model import CARD_KEY, Model, is_checkpoint, read_metadata, read_model_file, read_refiners, to_metadata
+from engines.runtime import import_openvino, last_line
 
 GRAPH_FAULTS = (ModelError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
@@ -31,8 +31,10 @@ def export_model(source: Path, out: Path, card: ModelCard | dict[str, Any] | Non
     if out.exists() and out.samefile(source):
         raise ModelError(f"the result would replace {source}; choose another --out")
     data, card = _from_checkpoint(source, stated) if is_checkpoint(data) else _from_onnx(source, data, stated)
+    refiners = read_refiners(data, source)
     try:
         graph = rebuild(onnx.load_from_string(data), card)
+        onnx.helper.set_model_props(graph, to_metadata(card, refiners))
         onnx.checker.check_model(graph, full_check=True)
         require_half(graph)
         model = Model.of_bytes(out, card, graph.SerializeToString())

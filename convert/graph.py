@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from engines.card import STRIDES, ModelCard
 from engines.errors import ModelError
-from engines.model import CARD_KEY, INPUT, OUTPUT
+from engines.model import INPUT, OUTPUT
 
 BINS = 16
 """YOLOv8 gives each side of a box as a distribution over this many distances from the anchor."""
@@ -38,9 +38,7 @@ def rebuild(source: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
         [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", *card.output_shape])],
         [*weights, *decoder.constants],
     )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)], producer_name="omline")
-    helper.set_model_props(model, {CARD_KEY: card.model_dump_json()})
-    return model
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)], producer_name="omline")
 
 
 def require_half(model: onnx.ModelProto) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from engines.errors import EngineError
 from engines.model import Model
+from engines.refiner import Refiner
 
 Tensor = NDArray[np.float32]
 
@@ -28,10 +29,13 @@ class Engine(ABC):
         """The GPU libraries are installed, yet the GPU failed; `note` says how."""
         self.description = self.name
         """The runtime, the device and the arithmetic, once open."""
+        self.refiners: dict[str, Refiner] = {}
+        """Those that the model has, once open."""
         self._is_open = False
         self._turn = threading.Lock()
 
     def __enter__(self) -> Self:
+        self.refiners = {kind: Refiner(graph, self.model.path) for kind, graph in self.model.refiners.items()}
         self._open()
         self._is_open = True
         return self

@@ -1,23 +1,14 @@
 """The CPU engine: OpenVINO, one plane per core at a time."""
 
 import os
-import sys
-from types import ModuleType
 from typing import Any, Literal
 
 from engines.base import Engine, Tensor
 from engines.errors import EngineError, ModelError
 from engines.model import Model
+from engines.runtime import import_openvino, last_line
 
 Precision = Literal["fastest", "fp32"]
-
-
-def import_openvino() -> ModuleType:
-    """OpenVINO without its model converter, whose mere import sends a usage event and writes to $HOME."""
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-    import openvino
-
-    return openvino
 
 
 class CpuEngine(Engine):
@@ -69,8 +60,3 @@ class CpuEngine(Engine):
 
 def _collect(request: Any, row: Tensor) -> None:
     row[:] = request.get_output_tensor().data[0]
-
-
-def last_line(error: Exception) -> str:
-    """OpenVINO puts its C++ call stack before the cause."""
-    return str(error).strip().rpartition("\n")[2]

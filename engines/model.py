@@ -1,5 +1,6 @@
-"""A model is one ONNX file that carries its card, as `omline convert` and `omline train` write it."""
+"""A model is one ONNX file that carries its card and any refiners, as `omline convert` and `omline train` write it."""
 
+import base64
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ SHIPPED_MODEL = Path(__file__).parent / "models" / "omline.onnx"
 SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
 """The same network as a state dict, with its batch norms still apart, for fine-tuning."""
 CARD_KEY = "omline.card"
+REFINER_KEYS = {kind: f"omline.refiner.{kind}" for kind in ("eye", "canal")}
+"""Each holds an ONNX file of its own, in base64."""
 INPUT, OUTPUT = "images", "boxes"
 GRAPH_FIELD, METADATA_FIELD = 7, 14
 """Field numbers of ONNX's ModelProto."""
@@ -30,10 +33,11 @@ class Model:
     data: bytes = field(repr=False)
     """The file as it was read, so that what runs is what `digest` names, even if the file is replaced."""
     digest: str
+    refiners: dict[str, bytes] = field(repr=False)
 
     @classmethod
     def of_bytes(cls, path: Path, card: ModelCard, data: bytes) -> Self:
-        return cls(path, card, data, hashlib.sha256(data).hexdigest())
+        return cls(path, card, data, hashlib.sha256(data).hexdigest(), read_refiners(data, path))
 
     @property
     def identity(self) -> str:
@@ -58,6 +62,19 @@ def read_model_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error.strerror}") from None
+
+
+def read_refiners(data: bytes, path: Path) -> dict[str, bytes]:
+    facts = read_metadata(data, path)
+    try:
+        return {kind: base64.b64decode(facts[key], validate=True) for kind, key in REFINER_KEYS.items() if key in facts}
+    except ValueError:
+        raise ModelError(f"a refiner of {path} is damaged") from None
+
+
+def to_metadata(card: ModelCard, refiners: dict[str, bytes]) -> dict[str, str]:
+    encoded = {REFINER_KEYS[kind]: base64.b64encode(graph).decode() for kind, graph in refiners.items()}
+    return {CARD_KEY: card.model_dump_json(), **encoded}
 
 
 def read_metadata(data: bytes, path: Path) -> dict[str, str]:

@@ -10,6 +10,7 @@ from appliance.alignment.paper import as_the_paper
 from appliance.alignment.partial import align_partly
 from appliance.alignment.uncertainty import frame_uncertainty
 from appliance.errors import Refusal
+from appliance.geometry.arrays import Floats
 from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
@@ -22,6 +23,7 @@ from appliance.landmarks.locate import (
     strength,
     without_strays,
 )
+from appliance.landmarks.patches import refine
 from appliance.landmarks.points import CANALS, EYES, NAMES, PARTNER, Landmarks, points_of, spoken
 from appliance.landmarks.symmetry import Midplane, base_midplane, skull_midplane
 from engines.base import Engine
@@ -39,7 +41,7 @@ def _align_refined(volume: Volume, cavity: Cavity, engine: Engine, estimate_pitc
     try:
         seen = locate_as_scanned(volume, engine, cavity.centre)
         if is_sure(seen):
-            return _align(volume, cavity, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))
+            return _align(volume, cavity, engine, seen, base_midplane(volume, HeadFrame.from_points(points_of(seen))))
         check_size(cavity)
         check_both_halves(volume, cavity)
         whole = skull_midplane(volume, cavity.centre)
@@ -49,7 +51,7 @@ def _align_refined(volume: Volume, cavity: Cavity, engine: Engine, estimate_pitc
             midplane = base_midplane(volume, rough_frame(seen, axes, whole))
             seen = without_strays(seen, midplane)
             if _fix_a_frame(seen):
-                return _align(volume, cavity, seen, midplane)
+                return _align(volume, cavity, engine, seen, midplane)
         return align_partly(volume, cavity, seen, whole, axes, estimate_pitch)
     except Refusal as refusal:
         return Alignment.refused(refusal, seen, cavity.centre)
@@ -61,12 +63,17 @@ def _fix_a_frame(seen: Landmarks) -> bool:
     return len(seen) >= len(NAMES) - 1 and all(max(pair) >= (CLEAR if len(pair) == 2 else SURE) for pair in pairs)
 
 
-def _align(volume: Volume, cavity: Cavity, seen: Landmarks, midplane: Midplane) -> Alignment:
-    """From all four landmarks, or from three and the mirror image of the lost one's partner."""
-    points = np.array([seen[n].point if n in seen else midplane.mirror(seen[PARTNER[n]].point) for n in NAMES])
-    check_distances(points)
-    rigid = HeadFrame.from_points(points)
+def _all_four(seen: Landmarks, midplane: Midplane) -> Floats:
+    """The mirror image of its partner stands in for a lost landmark."""
+    return np.array([seen[n].point if n in seen else midplane.mirror(seen[PARTNER[n]].point) for n in NAMES])
+
+
+def _align(volume: Volume, cavity: Cavity, engine: Engine, seen: Landmarks, midplane: Midplane) -> Alignment:
+    check_distances(_all_four(seen, midplane))
+    rigid = HeadFrame.from_points(_all_four(seen, midplane))
     check_orientation(rigid, vault_side(volume, rigid, cavity))
+    seen = refine(volume, engine, seen, rigid.axes)
+    points = _all_four(seen, midplane)
     agreement = Agreement.measure(points, midplane, volume.stack)
     frame = reconcile(points, midplane, agreement)
     check_stillness(volume, points, frame.axes[0])

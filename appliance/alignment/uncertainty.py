@@ -1,4 +1,4 @@
-"""One standard deviation for each angle. The constants were set on stress cases of training heads."""
+"""One standard deviation for each angle. The constants were set on training heads, by cross-validation."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from appliance.geometry.arrays import Floats, unit
 from appliance.landmarks.points import NAMES, PARTNER, Landmarks
 from appliance.outbox.result import AnglesDeg
 
-FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_DOUBT_MM = 0.3, 0.06, 0.6, 3.0
+FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_APART_MM, PER_DOUBT_MM = 0.25, 0.06, 0.5, 0.25, 3.0
 SYMMETRY_DEG, DISAGREEMENT_SHARE, SKEW_SHARE = 0.6, 0.3, 0.6
 PART_BASE_DEG, VAULT_DEG, BROW_DEG = 1.3, 2.5, 1.5
 
@@ -21,6 +21,7 @@ def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> 
             FLOOR_MM,
             PER_SLICE_MM * agreement.slice_mm,
             PER_SPREAD_MM * mark.spread_mm,
+            PER_APART_MM * mark.refiner_apart_mm,
             PER_DOUBT_MM * (1 - mark.confidence),
         )
         variances.append(np.sum(np.square(terms)) * (1 if name in seen else 3))

@@ -17,6 +17,8 @@ class Landmark:
     confidence: float
     spread_mm: float = 0.0
     """The scatter of the boxes that were fused into the point."""
+    refiner_apart_mm: float = 0.0
+    """How far the refiner's answer lay from the detector's."""
 
 
 Landmarks = dict[str, Landmark]

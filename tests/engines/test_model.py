@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -27,6 +28,7 @@ def test_a_model_is_named_by_its_bytes(model, tmp_path):
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data.replace(b"omline.card", b"other.entry"), "no model card"),
         (lambda data: data.replace(b'"version":1', b'"version":9'), "version"),
+        (lambda data: data.replace(base64.b64encode(load_model().refiners["eye"])[:64], b"?" * 64), "damaged"),
         (lambda data: SHIPPED_WEIGHTS.read_bytes(), "PyTorch checkpoint; `omline convert"),
         (lambda data: PLAN, "TensorRT engine"),
         (lambda data: len(ULTRALYTICS_HEADER).to_bytes(4, "little") + ULTRALYTICS_HEADER + PLAN, "TensorRT engine"),
