@@ -51,11 +51,21 @@ def hold_out(scans: Sequence[Scan]) -> tuple[list[Scan], list[Scan]]:
 def join_patients(scans: Sequence[Scan], groups: Iterable[Sequence[str]]) -> list[Scan]:
     """Makes one patient of each group of names, for a data set that cannot be edited."""
     for group in groups:
-        if unknown := set(group) - {scan.name for scan in scans}:
-            raise UsageError(f"no labelled head is named {', '.join(sorted(unknown))}")
+        _require_known(scans, group)
         patients = {scan.patient for scan in scans if scan.name in group}
         scans = [replace(scan, patient=min(patients)) if scan.patient in patients else scan for scan in scans]
     return list(scans)
+
+
+def mark_validation(scans: Sequence[Scan], names: Sequence[str]) -> list[Scan]:
+    """For a data set that cannot be edited. A head marked `test` stays so."""
+    _require_known(scans, names)
+    return [replace(s, split="validation") if s.name in names and s.split != "test" else s for s in scans]
+
+
+def _require_known(scans: Sequence[Scan], names: Sequence[str]) -> None:
+    if unknown := set(names) - {scan.name for scan in scans}:
+        raise UsageError(f"no labelled head is named {', '.join(sorted(unknown))}")
 
 
 def _lot(patient: str) -> float:

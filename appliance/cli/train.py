@@ -25,18 +25,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     start = parser.add_mutually_exclusive_group().add_argument
     start("--from", dest="start", metavar="MODEL", help=f"fine-tune this model; `{SHIPPED}` is the built-in one")
     start("--scale", choices=tuple("nsmlx"), default="n", help="the size of YOLOv8 from scratch (default: n)")
-    add("--planes", type=_whole(1, 10**9), default=60_000, metavar="N", help="the budget (default: %(default)s)")
+    add("--planes", type=_whole(0, 10**9), default=60_000, metavar="N", help="for the detector (default: %(default)s)")
+    add(
+        "--patches",
+        type=_whole(0, 10**9),
+        metavar="N",
+        help="for each refiner (default: as --planes)",
+    )
     add("--batch", type=_whole(2, 4096), default=32, metavar="N", help="planes a step (default: %(default)s)")
     add("--learning-rate", type=_rate, metavar="R", help=f"default: {SCRATCH_RATE}, or {FINE_TUNE_RATE} with --from")
     add("--seed", type=_whole(0, 2**32), default=0, metavar="N", help="default: 0")
     add("--device", choices=("auto", "cuda", "cpu"), default="auto", help="auto (the default) takes a GPU if it can")
     add("--threads", type=_whole(1, 1024), default=len(os.sched_getaffinity(0)), metavar="N", help="default: all cores")
     add("--same-patient", nargs="+", action="append", default=[], metavar="NAME", help="heads of one patient")
+    add("--hold-out", nargs="+", action="extend", default=[], metavar="NAME", help="heads to mark as validation")
     add("--notes", default="", metavar="TEXT", help="for the model's card: the data, its credits, known limits")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.export_slices:
+        if arguments.hold_out:
+            raise UsageError("--hold-out belongs to the command that trains on the slices, not to their export")
         from convert.labelimg.export import export_slices
 
         print(export_slices(arguments.data, arguments.export_slices, arguments.same_patient))
@@ -65,8 +74,10 @@ def _check(arguments: argparse.Namespace) -> None:
     """Whatever can be refused is refused before the long part."""
     if arguments.compare and arguments.start:
         raise UsageError("--compare trains from scratch, so it takes no --from")
-    if len(arguments.notes) + len(str(arguments.same_patient)) > MOST_NOTES:
-        raise UsageError(f"--notes and --same-patient go into the card, which holds {MOST_NOTES} characters of them")
+    if not (arguments.planes or (arguments.start and arguments.patches)):
+        raise UsageError("--planes 0 trains only the refiners, so it needs --from and --patches")
+    if len(arguments.notes) + len(str([arguments.same_patient, arguments.hold_out])) > MOST_NOTES:
+        raise UsageError(f"--notes and the names of heads go into the card, which holds {MOST_NOTES} characters")
     if out := arguments.out:
         if out.suffix != ".onnx":
             raise UsageError(f"--out names the model file, so it must end in .onnx, as in {out / 'site.onnx'}")
@@ -82,7 +93,8 @@ def _recipe(arguments: argparse.Namespace) -> Recipe:
     start = SHIPPED_MODEL if arguments.start == SHIPPED else Path(arguments.start) if arguments.start else None
     rate = arguments.learning_rate or (FINE_TUNE_RATE if start else SCRATCH_RATE)
     groups = tuple(map(tuple, arguments.same_patient))
-    return Recipe(start, arguments.scale, arguments.planes, arguments.batch, rate, arguments.seed, groups)
+    budget = arguments.planes, arguments.patches, arguments.batch
+    return Recipe(start, arguments.scale, *budget, rate, arguments.seed, groups, tuple(arguments.hold_out))
 
 
 def _whole(least: int, most: int) -> Callable[[str], int]:

@@ -30,13 +30,20 @@ class Subject:
         return replace(self, volume=Volume(changed, self.volume.stack))
 
 
-def rescan(subject: Subject, turn: Floats, slice_mm: float, phase: float = 0.0) -> Subject:
+def rescan(
+    subject: Subject,
+    turn: Floats,
+    slice_mm: float,
+    phase: float = 0.0,
+    centre: Floats | None = None,
+    field_mm: float = FIELD_MM,
+) -> Subject:
     """An axial scan of the subject after `point @ turn`. `phase` shifts the slices by that share of one."""
     stack = subject.volume.stack
-    centre = stack.corners().mean(axis=0)
-    reach = min(FIELD_MM / 2, np.abs((stack.corners() - centre) @ turn[:, 2]).max())
+    centre = stack.corners().mean(axis=0) if centre is None else centre
+    reach = min(field_mm / 2, np.abs((stack.corners() - centre) @ turn[:, 2]).max())
     parts, pixel_mm = int(np.ceil(slice_mm / SUBSLICE_MM)), max(0.9, stack.pixel_mm[0])
-    side, count = round(FIELD_MM / pixel_mm), int(2 * reach / slice_mm)
+    side, count = round(field_mm / pixel_mm), int(2 * reach / slice_mm)
     centre = centre + phase * slice_mm * turn[:, 2]
     fine = Grid.around(centre, turn.T, (pixel_mm, pixel_mm, slice_mm / parts), (side, side, count * parts))
     hu = np.fmax(subject.volume.sample(fine), AIR_HU).reshape(count, parts, side, side).mean(axis=1)

@@ -11,7 +11,8 @@ from appliance.errors import UsageError
 from convert.checkpoint import to_onnx
 from convert.cost import count_cost
 from convert.detection_metrics import DetectionMetrics, Examples, score
-from convert.training.loop import Schedule, fit
+from convert.training.detector import fit_detector
+from convert.training.loop import Schedule
 from convert.training.material import read_material
 from convert.training.progress import show_progress
 from convert.training.recipe import Recipe
@@ -52,7 +53,7 @@ def compare_families(data: Path, recipe: Recipe, device: torch.device) -> str:
         network = DetectionModel(f"{family}.yaml", nc=len(card.classes), verbose=False).to(device)
         began = time.process_time()
         with TemporaryDirectory() as scratch, show_progress(recipe.planes, family) as on_step:
-            trained = fit(network, sampler, card, schedule, Path(scratch, "checkpoint"), on_step)
+            trained = fit_detector(network, sampler, card, schedule, Path(scratch, "checkpoint"), on_step)
         seconds = time.process_time() - began
         rows.append(_row(family, _score(trained.cpu(), material.examples(), card), seconds))
         print(", ".join(rows[-1]), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The optimisation: a budget counted in planes, so that a seed gives the same model on a fast or a slow machine."""
+"""The optimisation: a budget counted in examples, so that a seed gives the same model on a fast or a slow machine."""
 
 from __future__ import annotations
 
@@ -9,33 +9,25 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 from appliance.errors import UsageError
-from convert.training.samples import Sampler, collate
-from engines.card import STRIDES, ModelCard
 
-LOSS_GAINS = SimpleNamespace(box=7.5, cls=0.7, dfl=1.5)
 WEIGHT_DECAY = 0.05
 GRADIENT_LIMIT = 10.0
 WARM_UP_SHARE, WARM_UP_STEPS = 0.1, 150
 LAST_RATE_SHARE = 0.01
 AVERAGE_DECAY = 0.998
 FROZEN_SHARE = 1 / 3
-SMALL_PLANE_SHARE = 5 / 8
-"""From scratch, most planes are cut to this share of the width, which trains 2.5 times as fast; the last are whole."""
-BIN_FALLOFF = 1.5
-"""In logits for each stride by which a side's distance from its anchor differs from the expected one."""
 CHECKPOINT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Step:
     number: int
-    planes: int
+    size: int
     frozen: bool
     done: float
     """The share of the budget that earlier steps spent."""
@@ -44,7 +36,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Schedule:
-    planes: int
+    budget: int
     batch: int
     learning_rate: float
     seed: int
@@ -53,11 +45,11 @@ class Schedule:
     def steps(self) -> Iterator[Step]:
         """Fine-tuning is the paper's: the backbone frozen first, then everything with half the batch."""
         spent = number = 0
-        while spent < self.planes:
-            frozen = self.fine_tune and spent < FROZEN_SHARE * self.planes
-            planes = min(self.batch // 2 if self.fine_tune and not frozen else self.batch, self.planes - spent)
-            yield Step(number, planes, frozen, spent / self.planes, spent + planes == self.planes)
-            spent, number = spent + planes, number + 1
+        while spent < self.budget:
+            frozen = self.fine_tune and spent < FROZEN_SHARE * self.budget
+            size = min(self.batch // 2 if self.fine_tune and not frozen else self.batch, self.budget - spent)
+            yield Step(number, size, frozen, spent / self.budget, spent + size == self.budget)
+            spent, number = spent + size, number + 1
 
     def rate(self, step: Step) -> float:
         warm_up = min(1.0, max((step.number + 1) / WARM_UP_STEPS, step.done / WARM_UP_SHARE))
@@ -65,23 +57,15 @@ class Schedule:
         return self.learning_rate * warm_up * (LAST_RATE_SHARE + (1 - LAST_RATE_SHARE) * cosine)
 
 
-def fit(
+def optimise(
     network: torch.nn.Module,
-    sampler: Sampler,
-    card: ModelCard,
+    step_loss: Callable[[Step, np.random.Generator], torch.Tensor],
     schedule: Schedule,
     checkpoint: Path,
     on_step: Callable[[Step, float], None],
 ) -> torch.nn.Module:
     """Trains `network` on its device and returns its running average. Goes on from `checkpoint` if that exists."""
-    network.to(memory_format=torch.channels_last).train()
-    network.args = LOSS_GAINS
-    if not schedule.fine_tune:
-        _start_at_box_size(network, card)
-    average, criterion = copy.deepcopy(network).eval(), network.init_criterion()
-    if schedule.fine_tune:  # a few heads in a small batch would spoil statistics that were taken from many
-        for module in network.modules():
-            module.train(not isinstance(module, torch.nn.BatchNorm2d))
+    average = copy.deepcopy(network).eval()
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     groups = [
         {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": WEIGHT_DECAY},
@@ -90,16 +74,11 @@ def fit(
     optimizer = torch.optim.AdamW(groups, fused=True)
     parts = {"network": network, "average": average, "optimizer": optimizer}
     first, saved_at = _restore(checkpoint, parts), time.monotonic()
-    backbone = network.model[: len(network.yaml["backbone"])]
 
     for step in schedule.steps():
         if step.number < first:
             continue
-        rng = np.random.default_rng((schedule.seed, step.number))  # so a resumed run draws the same planes
-        size = card.input_size if schedule.fine_tune or rng.random() < step.done**3 else _small_size(card)
-        batch = collate([sampler(size, rng) for _ in range(step.planes)], card)
-        backbone.requires_grad_(not step.frozen)
-        loss = criterion(_predict(network, batch["img"]), batch)[0].sum() / step.planes
+        loss = step_loss(step, np.random.default_rng((schedule.seed, step.number)))  # so a resumed run draws alike
         if not loss.isfinite():
             raise UsageError("training diverged; start again with a lower --learning-rate")
         loss.backward()
@@ -116,24 +95,10 @@ def fit(
     return average
 
 
-def _start_at_box_size(network: torch.nn.Module, card: ModelCard) -> None:
-    """A new network draws boxes up to the size of the plane, which overlap a landmark's too little to learn from."""
-    head = network.model[-1]
-    for branch, stride in zip(head.cv2, head.stride.tolist(), strict=True):
-        half_side = card.box_mm / card.mm_per_pixel / 2 / stride
-        branch[-1].bias.data.copy_(-(torch.arange(head.reg_max) - half_side).abs().repeat(4) * BIN_FALLOFF)
-
-
-def _small_size(card: ModelCard) -> int:
-    return math.ceil(card.input_size * SMALL_PLANE_SHARE / max(STRIDES)) * max(STRIDES)
-
-
-def _predict(network: torch.nn.Module, images: torch.Tensor) -> dict[str, object]:
-    """In bfloat16 where the hardware has it, which is twice as fast; the loss is always taken in float32."""
-    native = torch.cuda.is_bf16_supported(False) if images.is_cuda else torch.cpu._is_avx512_bf16_supported()
-    with torch.autocast(images.device.type, torch.bfloat16, enabled=native):
-        raw = network(images)
-    return {**raw, "boxes": raw["boxes"].float(), "scores": raw["scores"].float()}
+def fast_arithmetic(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it, which is twice as fast. A loss is always taken in float32."""
+    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
 def _follow(average: torch.nn.Module, network: torch.nn.Module, decay: float) -> None:

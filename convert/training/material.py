@@ -13,7 +13,7 @@ from convert.dataset import LabelledHead, load_heads
 from convert.detection_metrics import Examples, head_examples
 from convert.labelimg.manifest import MANIFEST
 from convert.labelimg.slices import card_for, load_slices, slice_examples
-from convert.splits import PatientScan, hold_out, join_patients
+from convert.splits import PatientScan, Scan, hold_out, join_patients, mark_validation
 from convert.training.heads import load_pool
 from convert.training.pictures import PictureSampler
 from convert.training.recipe import Recipe
@@ -31,8 +31,9 @@ class Material:
     load_sampler: Callable[[torch.device], Sampler]
     examples: Callable[[], Examples] | None
     """The held-out planes; None with only one patient."""
+    training: Sequence[LabelledHead] = ()
     held_out: Sequence[LabelledHead] = ()
-    """Those with landmarks in 3D, which also give frame errors."""
+    """Of each part, those with all landmarks in 3D, which also train the refiners and give frame errors."""
 
 
 def read_material(folder: Path, recipe: Recipe, start: ModelCard | None) -> Material:
@@ -42,7 +43,7 @@ def read_material(folder: Path, recipe: Recipe, start: ModelCard | None) -> Mate
 
 
 def _from_volumes(folder: Path, recipe: Recipe, card: ModelCard) -> Material:
-    training, held_out = hold_out(join_patients(load_heads(folder), recipe.same_patient))
+    training, held_out = _split(load_heads(folder), recipe)
     if not any(head.points for head in training):
         raise UsageError(f"{folder} has no head with landmarks to train on, apart from those marked test or validation")
     return Material(
@@ -51,13 +52,14 @@ def _from_volumes(folder: Path, recipe: Recipe, card: ModelCard) -> Material:
         repr([(head.name, head.slice_mm, head.point_array.tolist()) for head in training]),
         lambda device: HeadSampler(*load_pool(training, recipe.planes, recipe.seed, device), card),
         (lambda: head_examples(held_out, card)) if any(head.points for head in held_out) else None,
+        [head for head in training if head.is_complete],
         [head for head in held_out if head.is_complete],
     )
 
 
 def _from_slices(folder: Path, recipe: Recipe, start: ModelCard) -> Material:
     scans, cut_by = load_slices(folder)
-    training, held_out = hold_out(join_patients(scans, recipe.same_patient))
+    training, held_out = _split(scans, recipe)
     if not any(len(scan.boxes) for scan in training):
         raise UsageError(f"{folder} has no box to train on, apart from those of scans marked validation")
     card = card_for(training, cut_by).model_copy(update={"classes": start.classes})
@@ -68,6 +70,10 @@ def _from_slices(folder: Path, recipe: Recipe, start: ModelCard) -> Material:
         lambda device: PictureSampler(training, card, device),
         (lambda: slice_examples(held_out, card)) if any(len(scan.boxes) for scan in held_out) else None,
     )
+
+
+def _split(scans: Sequence[Scan], recipe: Recipe) -> tuple[list[Scan], list[Scan]]:
+    return hold_out(join_patients(mark_validation(scans, recipe.held_out), recipe.same_patient))
 
 
 def _summary(training: Sequence[PatientScan], held_out: Sequence[PatientScan]) -> str:

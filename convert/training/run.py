@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,14 +14,20 @@ import torch
 from appliance.errors import UsageError
 from convert.checkpoint import load_network, new_network
 from convert.export import export_model
-from convert.training.loop import Schedule, fit
+from convert.refining.fit import fit_refiner
+from convert.refining.lessons import LESSONS
+from convert.training.detector import fit_detector
+from convert.training.loop import Schedule
 from convert.training.material import Material, read_material
 from convert.training.progress import show_progress
 from convert.training.recipe import Recipe
 from convert.training.report import compare_models
 from engines.cache import write_whole
+from engines.card import ModelCard
 from engines.errors import ModelError
-from engines.model import CARD_KEY, Model, load_model, read_metadata, read_model_file
+from engines.model import CARD_KEY, Model, load_model, read_metadata, read_model_file, to_metadata
+
+DETECTOR = "detector"
 
 
 def choose_device(choice: str, threads: int) -> torch.device:
@@ -37,25 +44,32 @@ def train(data: Path, out: Path, recipe: Recipe, device: torch.device, notes: st
         scratch = Path(temporary)
         before = _starting_model(recipe.start, scratch) if recipe.start else None
         network = _starting_network(recipe.start, scratch) if recipe.start else new_network(recipe.scale)
+        if recipe.patches is None:  # new refiners from a site's few heads would spoil a good detector's answers
+            recipe = replace(recipe, patches=recipe.planes if before is None or before.refiners else 0)
         material = read_material(data, recipe, before.card if before else None)
         out.parent.mkdir(parents=True, exist_ok=True)
-        checkpoint = _checkpoint_path(out, recipe, material)
-        print(f"{material.summary}; {'resuming' if checkpoint.exists() else 'starting'} on {device}", file=sys.stderr)
+        checkpoints = _checkpoint_paths(out, recipe, material)
+        state = "resuming" if any(path.exists() for path in checkpoints.values()) else "starting"
+        print(f"{material.summary}; {state} on {device}", file=sys.stderr)
 
-        schedule = Schedule(recipe.planes, recipe.batch, recipe.learning_rate, recipe.seed, fine_tune=bool(before))
-        sampler = material.load_sampler(device)
-        with show_progress(recipe.planes, "training") as on_step:
-            trained = fit(network.to(device), sampler, material.card, schedule, checkpoint, on_step)
+        if recipe.planes:
+            schedule = Schedule(recipe.planes, recipe.batch, recipe.learning_rate, recipe.seed, fine_tune=bool(before))
+            sampler, checkpoint = material.load_sampler(device), checkpoints[DETECTOR]
+            with show_progress(recipe.planes, DETECTOR) as on_step:
+                network = fit_detector(network.to(device), sampler, material.card, schedule, checkpoint, on_step)
         weights = scratch / "trained.pt"
-        torch.save(trained.to("cpu", torch.float16, memory_format=torch.contiguous_format).state_dict(), weights)
+        torch.save(network.to("cpu", torch.float16, memory_format=torch.contiguous_format).state_dict(), weights)
+        detector = export_model(weights, scratch / "after.onnx", material.card)
 
-        after = export_model(weights, scratch / "after.onnx", material.card)
+        refiners = _fit_refiners(recipe, material, before, device, checkpoints)
+        after = _assemble(detector, material.card, refiners)
         report = compare_models(recipe, material, before, after, torch.get_num_threads())
-        provenance = f"{report.provenance}\n{notes}".strip()
+        card = material.card.model_copy(update={"provenance": f"{report.provenance}\n{notes}".strip()})
         out.with_suffix(".pt").write_bytes(weights.read_bytes())
         out.with_suffix(".report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
-        write_whole(out, _with_provenance(after, provenance))
-    checkpoint.unlink()
+        write_whole(out, _assemble(detector, card, refiners).data)
+    for checkpoint in checkpoints.values():
+        checkpoint.unlink(missing_ok=True)
     return report.text
 
 
@@ -82,15 +96,27 @@ def _starting_network(start: Path, scratch: Path) -> torch.nn.Module:
         raise UsageError(f"{start} is not a stock YOLOv8, so it cannot be fine-tuned") from None
 
 
-def _with_provenance(model: Model, provenance: str) -> bytes:
-    graph = onnx.load_from_string(model.data)
-    card = model.card.model_copy(update={"provenance": provenance})
-    onnx.helper.set_model_props(graph, {CARD_KEY: card.model_dump_json()})
-    return graph.SerializeToString()
+def _fit_refiners(
+    recipe: Recipe, material: Material, before: Model | None, device: torch.device, checkpoints: dict[str, Path]
+) -> dict[str, bytes]:
+    """Refiners that have not seen these labels would pull the landmarks back from them, so none is carried over."""
+    heads, budget, starts = material.training, recipe.patches, before.refiners if before else {}
+    if not (heads and budget):
+        return {}
+    return {
+        kind: fit_refiner(kind, lesson, heads, starts.get(kind), budget, recipe.seed, device, checkpoints[kind])
+        for kind, lesson in LESSONS.items()
+    }
 
 
-def _checkpoint_path(out: Path, recipe: Recipe, material: Material) -> Path:
+def _assemble(detector: Model, card: ModelCard, refiners: dict[str, bytes]) -> Model:
+    graph = onnx.load_from_string(detector.data)
+    onnx.helper.set_model_props(graph, to_metadata(card, refiners))
+    return Model.of_bytes(detector.path, card, graph.SerializeToString())
+
+
+def _checkpoint_paths(out: Path, recipe: Recipe, material: Material) -> dict[str, Path]:
     """Named after all that decides the result, so that only the same run ever resumes from it."""
     start = recipe.start.with_suffix(".pt").read_bytes() if recipe.start else b""
     digest = hashlib.sha256(start + (recipe.command + material.fingerprint).encode()).hexdigest()
-    return out.with_name(f"{out.stem}.{digest[:8]}.checkpoint")
+    return {part: out.with_name(f"{out.stem}.{digest[:8]}.{part}.checkpoint") for part in (DETECTOR, *LESSONS)}

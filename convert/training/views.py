@@ -101,8 +101,12 @@ def _knot_weights(size: int, device: torch.device) -> torch.Tensor:
 def cut(head: TrainingHead, view: View, card: ModelCard, size: int) -> torch.Tensor:
     """(3, size, size) HU, as `Volume.sample` gives them: linear, out to the faces of the outermost voxels."""
     index = head.grid.patient_to_index(view.plane_to_patient(plane_knots(card, size)))
-    where = between_knots((2 * index + 1) / head.grid.size - 1, size, head.hu.device)
-    hu = functional.grid_sample(head.hu[None, None], where[None], padding_mode="border", align_corners=False)[0, 0]
+    return sample_voxels(head.hu, between_knots((2 * index + 1) / head.grid.size - 1, size, head.hu.device))
+
+
+def sample_voxels(voxels: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
+    """`where` is (..., 3), from -1 to 1 between the scan's faces. Beyond them is air."""
+    hu = functional.grid_sample(voxels[None, None], where[None], padding_mode="border", align_corners=False)[0, 0]
     x, y, z = where.abs().unbind(dim=-1)
     return hu.masked_fill_(torch.maximum(torch.maximum(x, y), z) > 1, AIR_HU)
 

@@ -14,14 +14,14 @@ import torch
 
 from appliance.landmarks.points import NAMES
 from convert.checkpoint import load_network, new_network
-from convert.training import loop, samples
+from convert.training import detector, loop, samples
 from convert.training.loop import Schedule
 from engines.model import SHIPPED_MODEL, SHIPPED_WEIGHTS, load_model
 
 
 def test_fine_tuning_is_frozen_first_then_unfrozen_with_half_the_batch():
-    steps = list(Schedule(planes=50, batch=8, learning_rate=1e-4, seed=0, fine_tune=True).steps())
-    assert [(step.planes, step.frozen) for step in steps] == [(8, True)] * 3 + [(4, False)] * 6 + [(2, False)]
+    steps = list(Schedule(budget=50, batch=8, learning_rate=1e-4, seed=0, fine_tune=True).steps())
+    assert [(step.size, step.frozen) for step in steps] == [(8, True)] * 3 + [(4, False)] * 6 + [(2, False)]
 
 
 def test_fine_tuning_reports_before_and_after_and_never_reads_a_test_head(folder, train, tmp_path):
@@ -41,7 +41,7 @@ def test_fine_tuning_reports_before_and_after_and_never_reads_a_test_head(folder
     for scores in (report["before"], report["after"]):
         assert scores["frames"]["outcomes"] == {"aligned": 1} and scores["detection"]["map50"] > 0.8
     provenance = load_model(out).card.provenance
-    assert "--planes 4 --batch 4" in provenance and "mAP50" in provenance and provenance.endswith("Ours.")
+    assert "--planes 4 --patches 4 --batch 4" in provenance and "mAP50" in provenance and provenance.endswith("Ours.")
     assert str(tmp_path) not in provenance
     start, tuned = torch.load(SHIPPED_WEIGHTS), torch.load(out.with_suffix(".pt"))
     changed = {int(key.split(".")[1]) for key in start if not torch.equal(start[key], tuned[key])}
@@ -63,7 +63,7 @@ def test_a_stopped_run_resumes_to_the_model_of_an_unbroken_one(folder, train, tm
         return samples.collate(*arguments)
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(loop, "collate", collate_until_stopped)
+    monkeypatch.setattr(detector, "collate", collate_until_stopped)
     assert train(folder, "--out", tmp_path / "broken.onnx", *words)[0] == 130
     assert not (tmp_path / "broken.onnx").exists()
     status, text, _ = train(folder, "--out", tmp_path / "broken.onnx", *words)
@@ -114,6 +114,8 @@ def test_what_cannot_work_is_refused_in_one_line(folder, train, tmp_path, relabe
         ((folder, "--out", out, "--from", tmp_path / "lost.onnx"), "no model file"),
         ((folder, "--out", out, "--from", tmp_path / "alone.onnx"), "alone.pt"),
         ((folder, "--out", out, "--same-patient", "ann", "anne"), "anne"),
+        ((folder, "--out", out, "--hold-out", "anne"), "anne"),
+        ((folder, "--out", out, "--planes", 0), "--from and --patches"),
         ((folder, "--compare", "--same-patient", "ann", "bob"), "second patient"),
     ]:
         status, _, line = train(*words)
@@ -128,7 +130,9 @@ def test_a_new_network_starts_with_boxes_that_overlap_a_landmarks(tmp_path):
     """With ultralytics' own start, a short run learns only to find nothing."""
     card = load_model().card
     blank = samples.Sample(torch.rand(3, 64, 64), np.zeros((0, 5)))
-    schedule = Schedule(planes=2, batch=2, learning_rate=1e-6, seed=0, fine_tune=False)
-    network = loop.fit(new_network(), lambda *_: blank, card, schedule, tmp_path / "checkpoint", lambda *_: None)
+    schedule = Schedule(budget=2, batch=2, learning_rate=1e-6, seed=0, fine_tune=False)
+    network = detector.fit_detector(
+        new_network(), lambda *_: blank, card, schedule, tmp_path / "checkpoint", lambda *_: None
+    )
     sides = network(blank.image[None])[0][0, 2:4].detach()
     assert sides.median().item() == pytest.approx(card.box_mm, rel=0.2)
