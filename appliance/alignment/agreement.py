@@ -16,9 +16,12 @@ LEAST_MATCH, LEAST_MATCH_ALONE = 0.7, 0.78
 MOST_TILT_DEG = 3.5
 MOST_EYE_SKEW_MM, MOST_CANAL_SKEW_MM, MOST_OFF_MIDLINE_MM = 9.5, 7.0, 5.5
 """Just above what the most lopsided of the training heads show."""
-SLICE_DOUBT = (1.5, 5.0), (0.0, 0.5)
-DISPLACED_GLOBE_MM = (2.25, 3.0)
-"""Over this range of skew the skull's symmetry takes over roll and yaw from the landmarks, so there is no jump."""
+HEALTHY_SKEW_MM = 2.25
+"""Healthy eyes lie up to this far out of line, and then their own frame is nearer the labels than the symmetry is."""
+DISCOUNT = 2.0
+"""Each further millimetre takes this many off the skew. A steeper rule would magnify the noise of its measurement."""
+HEIGHT_TRUST = (1.5, 5.0), (1.0, 0.7)
+"""By slice thickness: how much of a difference in height counts towards the skew."""
 LOPSIDED_HEAD_MM = (3.0, 3.8)
 """With the canals this skewed too, the whole head is lopsided, and its symmetry is no better a guide."""
 
@@ -43,9 +46,8 @@ class Agreement:
         eyes, canals = np.linalg.norm(np.cross(points[::2] - points[1::2], midplane.normal), axis=1)
         off_midline = np.abs(midplane.offset((points[::2] + points[1::2]) / 2)).max()
         yaw, roll = np.degrees(np.arcsin(axes[1:] @ midplane.normal))
-        thickness, skew = slice_mm(stack), points[0] - midplane.mirror(points[1])
-        skew -= (skew @ midplane.normal) * midplane.normal
-        certain = skew - (skew @ stack.normal) * stack.normal * np.interp(thickness, *SLICE_DOUBT)
+        thickness = slice_mm(stack)
+        _, behind, above = axes_from(midplane.normal, axes[1]) @ (points[0] - points[1])
         return cls(
             float(eyes),
             float(canals),
@@ -53,13 +55,13 @@ class Agreement:
             float(roll),
             float(yaw),
             thickness,
-            float(np.linalg.norm(certain)),
+            float(np.hypot(behind, above * np.interp(thickness, *HEIGHT_TRUST))),
         )
 
     @property
     def globe_displacement(self) -> float:
-        """From 0 to 1: how clearly the eyes, and they alone, are out of line with the skull."""
-        displaced = np.interp(self.certain_eye_skew_mm, DISPLACED_GLOBE_MM, (0, 1))
+        """From 0 to 1: the share of the eyes' skew that is put down to a displaced globe."""
+        displaced = min(1.0, DISCOUNT * (1 - HEALTHY_SKEW_MM / max(self.certain_eye_skew_mm, HEALTHY_SKEW_MM)))
         return float(displaced * np.interp(self.canal_skew_mm, LOPSIDED_HEAD_MM, (1, 0)))
 
 

@@ -8,17 +8,21 @@ from appliance.alignment.brow import pitch_from_brow
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.uncertainty import symmetry_uncertainty
 from appliance.errors import Refusal
-from appliance.geometry.arrays import Floats
+from appliance.geometry.arrays import Floats, unit
 from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, axes_to_angles
 from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import Cavity
 from appliance.landmarks.locate import SURE, rough_frame
 from appliance.landmarks.points import CANALS, EYES, Landmarks, points_of
-from appliance.landmarks.symmetry import BASE_BACK_MM, BASE_HEIGHT_MM, REACH_MM, Midplane, base_midplane
+from appliance.landmarks.symmetry import BASE_BACK_MM, BASE_HEIGHT_MM, REACH_MM, Midplane, base_midplane, match_across
 from appliance.outbox.result import Reason
 
 LEAST_CUT_CM2 = 3.0
 """Unless an end slice cuts the cavity, the scan reaches past the ears and should have shown them."""
+MOST_FRONT_TO_BACK_MATCH = 0.99
+"""The roundest vault of the training heads reaches 0.98."""
+MOST_CANAL_TILT_DEG = 5.0
+"""Further from the symmetry than this, one canal is misplaced."""
 PITCH_LEFT = "Roll and yaw are corrected, but pitch is as scanned."
 PITCH_ESTIMATED = "Roll and yaw are corrected, and pitch is only estimated from the brow."
 
@@ -34,11 +38,11 @@ def align_partly(
         rough = rough_frame(seen, axes, whole)
         check_orientation(rough, vault_side(volume, rough, cavity))
     else:
-        rough = _without_landmarks(cavity, whole)
+        rough = _without_landmarks(volume, cavity, whole)
     midplane = base_midplane(volume, rough, BASE_BACK_MM if seen else REACH_MM)
     check_symmetry(midplane, LEAST_MATCH_ALONE)
-    _, roll, yaw = axes_to_angles(axes_from(midplane.normal, rough.axes[1]))
     canals = points_of(seen, CANALS)
+    _, roll, yaw = axes_to_angles(axes_from(_left(midplane, canals), rough.axes[1]))
     origin = canals.mean(axis=0) if len(canals) else cavity.centre
     level = HeadFrame(angles_to_axes(0, roll, yaw), origin - midplane.offset(origin) * midplane.normal)
     pitch = None
@@ -56,7 +60,13 @@ def align_partly(
     )
 
 
-def _without_landmarks(cavity: Cavity, whole: Midplane) -> HeadFrame:
+def _left(midplane: Midplane, canals: Floats) -> Floats:
+    """The line of the canals is as good a guide as the symmetry, and midway between them is better than either."""
+    across = unit(canals[0] - canals[1]) if len(canals) == len(CANALS) else midplane.normal
+    return midplane.normal + across * (across @ midplane.normal > np.cos(np.radians(MOST_CANAL_TILT_DEG)))
+
+
+def _without_landmarks(volume: Volume, cavity: Cavity, whole: Midplane) -> HeadFrame:
     """A frame through the lowest bone of a scan that starts above the eyes and ears."""
     if max(cavity.end_areas_cm2) < LEAST_CUT_CM2 or whole.normal[0] < np.sqrt(0.5):
         raise Refusal(
@@ -64,6 +74,8 @@ def _without_landmarks(cavity: Cavity, whole: Midplane) -> HeadFrame:
             "Neither the eyes nor the ear canals were found. Read the original series, or place the landmarks by hand.",
         )
     axes = axes_from(whole.normal, np.array([0.0, 1, 0]))
+    if match_across(volume, cavity.centre, axes[1]) > MOST_FRONT_TO_BACK_MATCH:
+        raise Refusal("no_head", "This is alike in front and behind, as a phantom is and a skull is not.")
     check_dome(cavity, axes[2])
     lowest = ((cavity.points - cavity.centre) @ axes[2]).min()
     centre = cavity.centre - whole.offset(cavity.centre) * whole.normal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from appliance.geometry.arrays import Floats
+from appliance.geometry.arrays import Floats, SampledHU
 from appliance.geometry.frame import HeadFrame, angles_to_axes, axes_from, degrees_between
 from appliance.geometry.grid import Grid
 from appliance.geometry.volume import Volume
@@ -28,6 +28,8 @@ EDGE_MM, SURE_AT_EDGE = 3.5, 0.85
 """Nearer than this to the end of the scan, the top of an orbit can pass for an eye. It scores less than a real one."""
 GLOBE_HU, AIR_BELOW_HU, MOST_AIR = (-120.0, 250.0), -500.0, 0.25
 """The middle of a globe is fluid. Air there is a defaced scan or an empty orbit."""
+FAT_BELOW_HU, FAT_DARKER_HU = -30.0, 40.0
+"""An orbit filled with fat can score as an eye. The other eye tells it from a scan whose values are all too low."""
 
 
 def locate_as_scanned(volume: Volume, engine: Engine, centre: Floats) -> Landmarks:
@@ -100,17 +102,27 @@ def _refine(volume: Volume, engine: Engine, found: Landmarks, axes: Floats, plan
 
 
 def shown(volume: Volume, found: Landmarks, least: float = LEAST_CONFIDENCE, *, rough: bool = False) -> Landmarks:
-    """The detector also guesses at landmarks just outside the scan. Those are dropped."""
+    """The detector also guesses at landmarks just outside the scan. Those are dropped, as is an empty orbit."""
     widest_mm = np.inf if rough else max(WIDEST_SPREAD_MM, SPREAD_PER_SLICE * volume.stack.step_mm)
-    return {
+    kept = {
         n: mark
         for n, mark in found.items()
         if mark.confidence >= least and mark.spread_mm <= widest_mm and _in_scan(volume, n, mark)
     }
+    if all(eye in kept for eye in EYES):
+        middles = {eye: float(np.nanmedian(_around(volume, kept[eye]))) for eye in EYES}
+        for eye in EYES:
+            if middles[eye] < min(FAT_BELOW_HU, middles[PARTNER[eye]] - FAT_DARKER_HU):
+                del kept[eye]
+    return kept
+
+
+def _around(volume: Volume, mark: Landmark) -> SampledHU:
+    return volume.sample(Grid.around(mark.point, np.eye(3), EDGE_MM, 3))
 
 
 def _in_scan(volume: Volume, name: str, mark: Landmark) -> bool:
-    hu = volume.sample(Grid.around(mark.point, np.eye(3), EDGE_MM, 3))
+    hu = _around(volume, mark)
     if np.isnan(hu if mark.confidence < SURE_AT_EDGE else hu[1, 1, 1]).any():
         return False
     hu = hu[np.isfinite(hu)]

@@ -42,8 +42,7 @@ class Midplane:
 
 def skull_midplane(volume: Volume, centre: Floats) -> Midplane:
     """The whole skull's best plane in any direction, with its normal towards +x."""
-    mirror = _Mirror(volume, Grid.around(centre, np.eye(3), SKULL_VOXEL_MM, round(2 * REACH_MM / SKULL_VOXEL_MM)))
-    points = mirror.points[np.linalg.norm(mirror.points - centre, axis=1) < REACH_MM]
+    mirror, points = _whole_skull(volume, centre)
     turns = np.arange(SEARCH_DIRECTIONS)
     x, around = (turns + 0.5) / SEARCH_DIRECTIONS, turns * np.pi * (3 - np.sqrt(5))
     normals = np.stack([x, np.sqrt(1 - x**2) * np.cos(around), np.sqrt(1 - x**2) * np.sin(around)], axis=1)
@@ -51,6 +50,12 @@ def skull_midplane(volume: Volume, centre: Floats) -> Midplane:
     starts = [np.eye(3)[0], *normals[np.argsort(matches)[-SEARCH_STARTS:]]]
     best = max((mirror.fit(normal, centre, points[:ROUGH_POINTS]) for normal in starts), key=lambda plane: plane.match)
     return Midplane(best.normal * (-1 if best.normal[0] < 0 else 1), best.point, best.match)
+
+
+def match_across(volume: Volume, centre: Floats, normal: Floats) -> float:
+    """How well the whole skull mirrors itself in the best plane near this one."""
+    mirror, points = _whole_skull(volume, centre)
+    return mirror.fit(normal, centre, points[:ROUGH_POINTS]).match
 
 
 def base_midplane(volume: Volume, frame: HeadFrame, back_mm: float = BASE_BACK_MM) -> Midplane:
@@ -65,6 +70,11 @@ def base_midplane(volume: Volume, frame: HeadFrame, back_mm: float = BASE_BACK_M
     points = mirror.points[(np.abs(up) < BASE_HEIGHT_MM) & (back < back_mm)]
     rough = mirror.fit(frame.axes[0], frame.origin, points[:ROUGH_POINTS])
     return mirror.fit(rough.normal, rough.point, points[:FIT_POINTS])
+
+
+def _whole_skull(volume: Volume, centre: Floats) -> tuple["_Mirror", Floats]:
+    mirror = _Mirror(volume, Grid.around(centre, np.eye(3), SKULL_VOXEL_MM, round(2 * REACH_MM / SKULL_VOXEL_MM)))
+    return mirror, mirror.points[np.linalg.norm(mirror.points - centre, axis=1) < REACH_MM]
 
 
 class _Mirror:

@@ -7,12 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appliance.alignment.agreement import Agreement, reconcile
 from appliance.alignment.manual import manual_alignment
 from appliance.alignment.paper import paper_axes
+from appliance.demo.phantom import axial_stack
 from appliance.geometry.arrays import AIR_HU
 from appliance.geometry.frame import angles_to_axes, axes_to_angles, degrees_between
 from appliance.geometry.volume import Volume
 from appliance.landmarks.points import NAMES
+from appliance.landmarks.symmetry import Midplane
 from convert.evaluation import hardships
 from convert.evaluation.rescan import ball, keep_columns, keep_heights, relabel, rescan
 from convert.frame_metrics import align_volume
@@ -75,6 +78,27 @@ def test_three_landmarks_and_symmetry_are_enough(engine, subject, lost):
     assert set(found.landmarks) == set(NAMES) - {lost}
     assert "was not found" in found.notes[0]
     assert error(found, subject) < 1.2
+
+
+def test_an_orbit_filled_with_fat_is_a_lost_eye(engine, subject):
+    orbit = ball(subject.volume.stack, subject.points[0], 13)
+    found = align_volume(subject.with_hu(np.where(orbit, -70, subject.volume.hu)).volume, engine)
+    assert (found.status, set(found.landmarks)) == ("aligned", set(NAMES) - {"left_eye"})
+    assert "left eye was not found" in found.notes[0]
+
+
+@given(st.floats(0, 7), st.floats(0, 2 * np.pi), st.sampled_from([1.0, 5.0]))
+def test_a_globe_never_tilts_the_frame_by_a_jump_or_by_more_than_a_healthy_one(skew, direction, slice_mm):
+    def tilt(millimetres):
+        points = np.array([[32, -78, 0], [-32, -78, 0], [50, 0, 0], [-50, 0, 0]], float)
+        points[0, 1:] += millimetres * np.array([np.cos(direction), np.sin(direction)])
+        midplane = Midplane(np.eye(3)[0], np.zeros(3), 1.0)
+        frame = reconcile(points, midplane, Agreement.measure(points, midplane, axial_stack(1, slice_mm, 8, 8)))
+        return np.degrees(np.arccos(frame.axes[0, 0]))
+
+    assert tilt(skew) < (0.8 if slice_mm == 1 else 1.15)
+    assert abs(tilt(skew + 0.1) - tilt(skew)) < 1.05 * np.degrees(0.1 / 164)
+    assert skew < 6.5 or tilt(skew) < 0.01
 
 
 def test_a_displaced_globe_does_not_tilt_the_skull(engine, subject):
@@ -144,6 +168,15 @@ def test_a_jump_that_spares_the_landmarks_is_refused_too(engine, height):
 @pytest.mark.parametrize("seed", range(4))
 def test_what_is_not_a_head_is_refused(engine, subject, seed):
     assert align_volume(hardships.not_a_head(subject, np.random.default_rng(seed)).volume, engine).status == "refused"
+
+
+@pytest.mark.parametrize("radius", [70, 95])
+def test_a_water_phantom_cut_like_a_vault_is_no_head(engine, subject, radius):
+    stack = subject.volume.stack
+    centre = stack.corners().mean(axis=0)
+    hu = np.where(ball(stack, centre, radius), 0, np.where(ball(stack, centre, radius + 5), 900, AIR_HU))
+    found = align_volume(keep_heights(subject.with_hu(hu), low=centre[2] - 10).volume, engine)
+    assert (found.status, found.reason.code) == ("refused", "no_head")
 
 
 def test_the_papers_angles_are_the_smaller_of_each_pair():
