@@ -1,7 +1,8 @@
 """How much of the error against the labels is the labels' own.
 
 The skull's symmetry estimates roll and yaw without labels or detector. Where omline and the symmetry agree with each
-other better than either does with the labels, the labels are the noisy one.
+other better than either does with the labels, the labels are the noisy one. The three differences give each one's own
+variance, provided that their errors are independent.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ class LabelFloor(BaseModel):
     omline_to_labels_deg: float
     symmetry_to_labels_deg: float
     omline_to_symmetry_deg: float
+    label_noise_mm: float
+    """Per axis: the scatter that explains the labels' own error in roll and yaw."""
     perfect_median_deg: dict[float, float]
     """By label noise: the median frame error that a flawless aligner would score."""
 
@@ -31,6 +34,7 @@ class LabelFloor(BaseModel):
         return (
             f"roll and yaw, RMS degrees: omline to labels {self.omline_to_labels_deg:.2f}, symmetry to labels "
             f"{self.symmetry_to_labels_deg:.2f}, omline to symmetry {self.omline_to_symmetry_deg:.2f}\n"
+            f"so the labels scatter by about {self.label_noise_mm} mm along each axis\n"
             f"median of a flawless aligner, by the labels' noise per axis: {perfect}"
         )
 
@@ -39,20 +43,24 @@ def measure_label_floor(heads: Sequence[LabelledHead], frames: FrameReport) -> L
     errors = {head.name: head.angle_errors_deg for head in frames.heads if head.status == "aligned"}
     if len(errors) < LEAST_HEADS:
         return None
-    found, mirrored = [], []
+    found, mirrored, widths = [], [], []
     for head in heads:
         if error := errors.get(head.name):
             frame = HeadFrame.from_points(head.point_array)
             yaw, lift = np.degrees(frame.axes[1:] @ base_midplane(head.read_volume(), frame).normal)
             found += [error.roll, error.yaw]
             mirrored += [-lift, yaw]
+            widths.append(np.linalg.norm(np.sum(head.point_array[::2] - head.point_array[1::2], axis=0)))
     differences = np.array([found, mirrored, np.subtract(found, mirrored)])
     to_labels, symmetry_to_labels, to_symmetry = np.sqrt(np.mean(differences**2, axis=1)).tolist()
+    own_deg = np.sqrt(np.clip((to_labels**2 + symmetry_to_labels**2 - to_symmetry**2) / 2, 0, to_labels**2))
+    noise_mm = round(float(np.radians(own_deg) * np.mean(widths) / 2), 2)  # four points' noise, over both widths
     return LabelFloor(
         omline_to_labels_deg=to_labels,
         symmetry_to_labels_deg=symmetry_to_labels,
         omline_to_symmetry_deg=to_symmetry,
-        perfect_median_deg={mm: _perfect_median(heads, mm) for mm in LABEL_NOISE_MM},
+        label_noise_mm=noise_mm,
+        perfect_median_deg={mm: _perfect_median(heads, mm) for mm in sorted({noise_mm, *LABEL_NOISE_MM})},
     )
 
 

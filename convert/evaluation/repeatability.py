@@ -19,6 +19,8 @@ class Repeatability(BaseModel):
     heads: list[str]
     reposed_deg: Spread | None
     resliced_deg: Spread | None
+    worst_resliced_deg: dict[str, float]
+    """By head, since a model repeats better on a head that it was trained on."""
     not_aligned: int
 
     def __str__(self) -> str:
@@ -26,6 +28,7 @@ class Repeatability(BaseModel):
             f"repeatability on {', '.join(self.heads)}; {self.not_aligned} not aligned\n"
             f"re-posed, degrees: {self.reposed_deg}\n"
             f"re-posed and re-sliced to {THICK_MM:.0f} mm, degrees: {self.resliced_deg}"
+            + "".join(f"\n  {name}: worst {worst:.2f}" for name, worst in self.worst_resliced_deg.items())
         )
 
 
@@ -49,5 +52,10 @@ def measure_repeatability(engine: Engine, heads: Sequence[LabelledHead], poses: 
         heads=[head.name for head in thin],
         reposed_deg=Spread.of(reposed),
         resliced_deg=Spread.of(resliced),
+        worst_resliced_deg={
+            head.name: spread.worst
+            for number, head in enumerate(thin)
+            if (spread := Spread.of(resliced[number * poses : (number + 1) * poses]))
+        },
         not_aligned=[*reposed, *resliced].count(None),
     )
