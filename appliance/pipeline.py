@@ -94,7 +94,7 @@ def _examine(job: Job, engine: Engine, settings: JobSettings, stage: Stages) -> 
             coverage = measure_coverage(volume.stack, cavity, series.missing_slices)
             series.check_gaps()
             if job.correction:
-                alignment = manual_alignment(volume, job.correction.points)
+                alignment = manual_alignment(volume, job.correction.points, cavity)
             else:
                 own = align_head(volume, cavity, engine, settings.method, estimate_pitch=settings.estimate_pitch)
                 alignment = share_frame(own, job.sibling)

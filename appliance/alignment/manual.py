@@ -24,10 +24,10 @@ CANALS_TO_CAVITY_MM = (30.0, 80.0)
 """The furthest that the middle of the cavity lies from the canals: to the side, and in all."""
 
 
-def manual_alignment(volume: Volume, points: Mapping[str, ArrayLike]) -> Alignment:
+def manual_alignment(volume: Volume, points: Mapping[str, ArrayLike], cavity: Cavity | None = None) -> Alignment:
     """`aligned`, or `refused` with the reason if the points cannot be this head's."""
     marks = {name: Landmark(np.asarray(points[name], float), 1.0) for name in NAMES}
-    cavity = find_cavity(volume)
+    cavity = cavity or find_cavity(volume)
     if cavity is None:
         return Alignment.refused(no_head())
     try:
