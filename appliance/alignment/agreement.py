@@ -9,7 +9,6 @@ from appliance.geometry.arrays import Floats, unit
 from appliance.geometry.frame import HeadFrame, axes_from
 from appliance.geometry.stack import Stack
 from appliance.landmarks.symmetry import Midplane
-from appliance.reformat.resolution import slice_mm
 
 LEAST_MATCH, LEAST_MATCH_ALONE = 0.7, 0.78
 """Where symmetry only checks the landmarks, and where it alone gives roll and yaw."""
@@ -46,7 +45,6 @@ class Agreement:
         eyes, canals = np.linalg.norm(np.cross(points[::2] - points[1::2], midplane.normal), axis=1)
         off_midline = np.abs(midplane.offset((points[::2] + points[1::2]) / 2)).max()
         yaw, roll = np.degrees(np.arcsin(axes[1:] @ midplane.normal))
-        thickness = slice_mm(stack)
         _, behind, above = axes_from(midplane.normal, axes[1]) @ (points[0] - points[1])
         return cls(
             float(eyes),
@@ -54,8 +52,8 @@ class Agreement:
             float(off_midline),
             float(roll),
             float(yaw),
-            thickness,
-            float(np.hypot(behind, above * np.interp(thickness, *HEIGHT_TRUST))),
+            stack.slice_mm,
+            float(np.hypot(behind, above * np.interp(stack.slice_mm, *HEIGHT_TRUST))),
         )
 
     @property

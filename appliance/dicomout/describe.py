@@ -4,7 +4,7 @@ from pydicom.dataset import Dataset
 
 from appliance.dicomout.inherit import legal
 from appliance.job import Case
-from appliance.reformat.resolution import is_low_resolution, slice_mm
+from appliance.reformat.resolution import is_low_resolution
 
 DESCRIPTION_LENGTH = 64
 BASELINE_NAMES = {"oml": "OML", "ioml": "IOML", "acpc": "ACPC approx"}
@@ -52,7 +52,7 @@ def _warnings(case: Case) -> list[tuple[str, str]]:
         )
         found.append((f"PARTIAL({word})", f"Partial alignment: roll and yaw are corrected, pitch is {how}."))
     if alignment.frame and case.volume and is_low_resolution(case.volume.stack):
-        found.append(("LOW-RES", f"Low resolution: made from slices of {slice_mm(case.volume.stack):.3g} mm."))
+        found.append(("LOW-RES", f"Low resolution: made from slices of {case.volume.stack.slice_mm:.3g} mm."))
     if job.revision > 1:
         found.append((f"REV{job.revision}", f"Revision {job.revision}: it replaces earlier results for this series."))
     if job.correction:

@@ -14,6 +14,8 @@ from appliance.geometry.grid import Grid
 
 EVEN_TOLERANCE_MM = 0.02
 """Slices this close to an even line count as on it: scanners round positions to 0.01 mm."""
+FINE_SHARE, COARSE_SHARE = 0.25, 0.9
+"""Quantiles of the steps between slices. They find the parts of an uneven scan, and overlook a stray step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,15 @@ class Stack:
     def step_mm(self) -> float:
         """The usual distance between neighbouring slices."""
         return float(np.median(np.diff(self.depths)))
+
+    @cached_property
+    def fine_step_mm(self) -> float:
+        return self._step_quantile(FINE_SHARE)
+
+    @cached_property
+    def slice_mm(self) -> float:
+        """The thickness of the scan's coarsest part, or the step between its slices if that is more."""
+        return max(self.thickness_mm, self._step_quantile(COARSE_SHARE))
 
     @cached_property
     def is_even(self) -> bool:
@@ -99,6 +110,10 @@ class Stack:
         depths = (-0.5, *range(len(self)), len(self) - 0.5)
         edges = [(i, j, k) for k in depths for j in (-0.5, self.rows - 0.5) for i in (-0.5, self.columns - 0.5)]
         return self.index_to_patient(edges)
+
+    def _step_quantile(self, share: float) -> float:
+        steps = np.diff(self.depths)
+        return round(float(steps.mean() if self.is_even else np.quantile(steps, share, method="nearest")), 3)
 
     def _origin_at(self, k: ArrayLike) -> Floats:
         knots = np.arange(-1, len(self) + 1)

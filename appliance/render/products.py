@@ -8,7 +8,7 @@ from appliance.geometry.frame import HeadFrame
 from appliance.geometry.volume import Volume
 from appliance.job import Case
 from appliance.landmarks.markups import write_markups
-from appliance.reformat.resolution import is_low_resolution, slice_mm
+from appliance.reformat.resolution import is_low_resolution
 from appliance.render.renderer import Renderer, RenderError
 from appliance.render.settings import RenderSettings
 from appliance.render.tissue import Body, skin_block, skull_block
@@ -49,7 +49,7 @@ def _cautions(case: Case, volume: Volume) -> list[str]:
     """A picture travels on its own, so it carries its own warnings."""
     cautions = []
     if is_low_resolution(volume.stack):
-        cautions.append(f"Low resolution: {slice_mm(volume.stack):.2g} mm slices")
+        cautions.append(f"Low resolution: {volume.stack.slice_mm:.2g} mm slices")
     if case.coverage and case.coverage.cut_off:
         cautions.append("Incomplete scan")
     if case.coverage and case.coverage.missing_slices:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from appliance.job import Case
 from appliance.outbox.result import Result
-from appliance.reformat.resolution import is_low_resolution, slice_mm
+from appliance.reformat.resolution import is_low_resolution
 from appliance.report.evidence import doubts_sides
 
 Tone = Literal["good", "caution", "bad"]
@@ -76,9 +76,7 @@ def _notes(case: Case, result: Result) -> list[str]:
     notes = list(result.notes)
     if result.status != "refused" and case.volume:
         if is_low_resolution(case.volume.stack):
-            notes.append(
-                f"The source has {slice_mm(case.volume.stack):.2g} mm slices, so reformats are low-resolution."
-            )
+            notes.append(f"The source has {case.volume.stack.slice_mm:.2g} mm slices, so reformats are low-resolution.")
         if (
             (offset := case.settings.reformat.baseline_degrees)
             and result.angles_deg
