@@ -14,8 +14,6 @@ from engines.card import ModelCard, parse_card
 from engines.errors import ModelError
 
 SHIPPED_MODEL = Path(__file__).parent / "models" / "omline.onnx"
-SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
-"""The same network as a state dict, with its batch norms still apart, for fine-tuning."""
 CARD_KEY = "omline.card"
 REFINER_KEYS = {kind: f"omline.refiner.{kind}" for kind in ("eye", "canal")}
 """Each holds an ONNX file of its own, in base64."""

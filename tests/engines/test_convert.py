@@ -12,7 +12,8 @@ from appliance.cli.main import main
 from engines.card import CLASSES
 from engines.cpu import CpuEngine
 from engines.known_answer import disagreement, probe_planes
-from engines.model import SHIPPED_MODEL, SHIPPED_WEIGHTS, load_model
+from engines.model import SHIPPED_MODEL, load_model
+from tests.support.models import SHIPPED_WEIGHTS
 
 NAMES = dict(enumerate(["Left eye", "Right eye", "left-EAC", "right_eac"]))
 

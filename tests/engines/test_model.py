@@ -5,7 +5,8 @@ import pytest
 
 from engines.card import parse_card
 from engines.errors import ModelError
-from engines.model import MAX_MODEL_BYTES, SHIPPED_WEIGHTS, load_model
+from engines.model import MAX_MODEL_BYTES, load_model
+from tests.support.models import SHIPPED_WEIGHTS
 
 ULTRALYTICS_HEADER = json.dumps({"task": "detect", "batch": 1}).encode()
 PLAN = b"ftrt" + bytes(500)

@@ -2,7 +2,9 @@
 
 import onnx
 
-from engines.model import SHIPPED_WEIGHTS, load_model, to_metadata
+from engines.model import SHIPPED_MODEL, load_model, to_metadata
+
+SHIPPED_WEIGHTS = SHIPPED_MODEL.with_suffix(".pt")
 
 
 def save_shipped_with(refiners, path):

@@ -19,9 +19,9 @@ from convert.refining.lessons import LESSONS
 from convert.refining.network import RefinerNetwork
 from convert.refining.surroundings import load_surroundings
 from convert.training import loop
-from engines.model import SHIPPED_WEIGHTS, load_model
+from engines.model import load_model
 from engines.refiner import PATCH_SHAPE, Refiner
-from tests.support.models import save_shipped_with
+from tests.support.models import SHIPPED_WEIGHTS, save_shipped_with
 
 
 @settings(max_examples=3)

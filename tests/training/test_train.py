@@ -16,7 +16,8 @@ from appliance.landmarks.points import NAMES
 from convert.checkpoint import load_network, new_network
 from convert.training import detector, loop, samples
 from convert.training.loop import Schedule
-from engines.model import SHIPPED_MODEL, SHIPPED_WEIGHTS, load_model
+from engines.model import SHIPPED_MODEL, load_model
+from tests.support.models import SHIPPED_WEIGHTS
 
 
 def test_fine_tuning_is_frozen_first_then_unfrozen_with_half_the_batch():
