@@ -96,7 +96,8 @@ class Batch:
         latest = self.shelf.latest(series)
         correction = self._correction(series, latest)
         name, revision = self.shelf.free_name(series, latest.result.revision + 1 if latest else 1)
-        job = Job(series, name, revision, latest.result.job if latest else None, self.shelf.sibling(series), correction)
+        sibling = self.shelf.sibling(series, self._receipt(series, None).recipe)
+        job = Job(series, name, revision, latest.result.job if latest else None, sibling, correction)
         staged = self.shelf.stage(name)
         try:
             result = runs.run(job, staged, self.progress.stage)

@@ -86,12 +86,18 @@ class Shelf(ExitStack):
             ]
         return max(ours, key=lambda held: held.result.revision, default=None)
 
-    def sibling(self, series: Series) -> Result | None:
-        """A result of the same acquisition that is not superseded: a corrected one, else the one with most slices."""
+    def sibling(self, series: Series, recipe: str) -> Result | None:
+        """A current result of the same acquisition: a corrected one, else the one of this recipe with most slices."""
         with self._lock:
             held = self._by_acquisition[series.acquisition_key] if series.acquisition_key else []
             superseded = {each.result.supersedes for each in held}
-            others = [result for result, receipt in held if receipt and receipt.series_key != series.key]
+            others = [
+                result
+                for result, receipt in held
+                if receipt
+                and receipt.series_key != series.key
+                and (result.method == "manual" or receipt.recipe == recipe)
+            ]
         return max(
             (result for result in others if result.head_axes and result.job not in superseded),
             key=lambda result: (result.method == "manual", result.status == "aligned", result.source.slices),

@@ -161,7 +161,7 @@ def test_a_second_run_into_the_same_folder_is_refused(align, tmp_path):
     assert (run.status, run.results) == (2, [])
 
 
-def test_the_series_of_one_acquisition_share_the_axes_of_the_thinnest(align, tmp_path):
+def test_the_series_of_one_acquisition_share_the_axes_of_the_thinnest(align, tmp_path, monkeypatch):
     thin = small_head().volume
     pairs = replace(thin.stack, origins=(thin.stack.origins[::2] + thin.stack.origins[1::2]) / 2, thickness_mm=6.0)
     thick = slice_datasets(Volume((thin.hu[::2] + thin.hu[1::2]) // 2, pairs))
@@ -169,6 +169,12 @@ def test_the_series_of_one_acquisition_share_the_axes_of_the_thinnest(align, tmp
     save(head_datasets(), tmp_path / "b thin")
     thick, thin = sorted(align(tmp_path).results, key=lambda result: result.source.slices)
     assert (thick.status, thick.head_axes) == ("aligned", thin.head_axes)
+    assert any(thin.job in note for note in thick.notes)
+
+    monkeypatch.setattr("appliance.batch.runner.__version__", "99")
+    redone = [result for result in align(tmp_path).results if result.revision == 2]
+    thick, thin = sorted(redone, key=lambda result: result.source.slices)
+    assert not thin.notes  # it borrows no outdated axes
     assert any(thin.job in note for note in thick.notes)
 
 
