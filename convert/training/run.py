@@ -44,9 +44,8 @@ def train(data: Path, out: Path, recipe: Recipe, device: torch.device, notes: st
         scratch = Path(temporary)
         before = _starting_model(recipe.start, scratch) if recipe.start else None
         network = _starting_network(recipe.start, scratch) if recipe.start else new_network(recipe.scale)
-        if recipe.patches is None:  # new refiners from a site's few heads would spoil a good detector's answers
-            recipe = replace(recipe, patches=recipe.planes if before is None or before.refiners else 0)
         material = read_material(data, recipe, before.card if before else None)
+        recipe = replace(recipe, patches=_patches(recipe, material, before))
         out.parent.mkdir(parents=True, exist_ok=True)
         checkpoints = _checkpoint_paths(out, recipe, material)
         state = "resuming" if any(path.exists() for path in checkpoints.values()) else "starting"
@@ -96,12 +95,20 @@ def _starting_network(start: Path, scratch: Path) -> torch.nn.Module:
         raise UsageError(f"{start} is not a stock YOLOv8, so it cannot be fine-tuned") from None
 
 
+def _patches(recipe: Recipe, material: Material, before: Model | None) -> int:
+    if recipe.patches is None:  # new refiners from a site's few heads would spoil a good detector's answers
+        return recipe.planes if material.training and (before is None or before.refiners) else 0
+    if recipe.patches and not material.training:
+        raise UsageError("--patches needs training heads with all four landmarks in 3D; boxes on slices are not enough")
+    return recipe.patches
+
+
 def _fit_refiners(
     recipe: Recipe, material: Material, before: Model | None, device: torch.device, checkpoints: dict[str, Path]
 ) -> dict[str, bytes]:
     """Refiners that have not seen these labels would pull the landmarks back from them, so none is carried over."""
     heads, budget, starts = material.training, recipe.patches, before.refiners if before else {}
-    if not (heads and budget):
+    if not budget:
         return {}
     return {
         kind: fit_refiner(kind, lesson, heads, starts.get(kind), budget, recipe.seed, device, checkpoints[kind])
@@ -117,6 +124,7 @@ def _assemble(detector: Model, card: ModelCard, refiners: dict[str, bytes]) -> M
 
 def _checkpoint_paths(out: Path, recipe: Recipe, material: Material) -> dict[str, Path]:
     """Named after all that decides the result, so that only the same run ever resumes from it."""
-    start = recipe.start.with_suffix(".pt").read_bytes() if recipe.start else b""
+    files = sorted({recipe.start, recipe.start.with_suffix(".pt")}) if recipe.start else []
+    start = b"".join(file.read_bytes() for file in files)
     digest = hashlib.sha256(start + (recipe.command + material.fingerprint).encode()).hexdigest()
     return {part: out.with_name(f"{out.stem}.{digest[:8]}.{part}.checkpoint") for part in (DETECTOR, *LESSONS)}

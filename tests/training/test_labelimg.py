@@ -95,6 +95,13 @@ def test_boxes_follow_a_picture_that_is_turned_and_mirrored(slices):
     assert np.mean(sides[0]) > 128 > np.mean(sides[1])
 
 
+def test_pictures_cannot_train_refiners(slices, train, tmp_path):
+    pytest.importorskip("torch")
+    status, _, line = train(slices, "--out", tmp_path / "m.onnx", "--from", "shipped", "--planes", 0, "--patches", 16)
+    assert status == 2 and "in 3D" in line
+    assert not (tmp_path / "m.onnx").exists()
+
+
 def test_from_pictures_to_a_model_that_the_appliance_runs(slices, train, tmp_path):
     """So few planes prove the chain, not the accuracy; docs/training.md has that of a real run."""
     pytest.importorskip("torch")
@@ -103,6 +110,7 @@ def test_from_pictures_to_a_model_that_the_appliance_runs(slices, train, tmp_pat
     assert status == 0 and "mAP50" in text
     card = load_model(model).card
     assert (card.box, card.channel_offsets_mm) == ("square", (0, 0, 0))
+    assert "--patches 0" in card.provenance and not load_model(model).refiners
 
     write_head(tmp_path / "export")
     main(["align", str(tmp_path / "export"), "--out", str(tmp_path / "out"), "--model", str(model), "--engine", "cpu"])
