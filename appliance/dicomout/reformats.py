@@ -106,7 +106,8 @@ class _Writer:
         baseline = baseline_name(self._case)
         return (
             f"Straightened by omline {f'to the {baseline} baseline' if baseline else 'in roll and yaw only'}: "
-            f"pitch {pitch:.2f}, roll {roll:.2f}, yaw {yaw:.2f} degrees; "
+            f"pitch {pitch:.2f}{' (estimated)' * self._case.alignment.pitch_estimated}, "
+            f"roll {roll:.2f}, yaw {yaw:.2f} degrees; "
             f"{self._case.settings.reformat.interpolator} interpolation"
             f"{'' if kind == 'thin' else '; slabs of scanned voxels only'}."
         )

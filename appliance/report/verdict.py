@@ -82,7 +82,8 @@ def _notes(case: Case, result: Result) -> list[str]:
             and result.angles_deg
             and result.angles_deg.pitch is not None
         ):
-            notes.append(f"The DICOM series are cut {offset:+g}° from the OML, as set for this site.")
+            line = "estimated OML" if result.pitch_estimated else "OML"
+            notes.append(f"The DICOM series are cut {offset:+g}° from the {line}, as set for this site.")
     return notes
 
 

@@ -45,6 +45,7 @@ def _job(job: JobRecord) -> Json:
         "slices": job.slices,
         "attempts": job.attempts,
         "angles_deg": result.get("angles_deg"),
+        "pitch_estimated": result.get("pitch_estimated", False),
         "engine": result.get("engine"),
         "latency_seconds": job.latency_seconds,
         "updated_at": job.updated_at,
@@ -83,7 +84,8 @@ def _section(title: str, jobs: list[Json], most: int | None) -> list[str]:
 def _line(job: Json) -> str:
     outcome = job["status"] if job["state"] == State.PUBLISHED else job["state"]
     angles = job["angles_deg"] or {}
-    details = [f"{name} {angle:+.1f}" for name, angle in angles.items() if angle is not None]
+    words = {"pitch": "pitch about"} if job["pitch_estimated"] else {}
+    details = [f"{words.get(name, name)} {angle:+.1f}" for name, angle in angles.items() if angle is not None]
     if job["latency_seconds"] is not None:
         details.append(f"in {job['latency_seconds']:.1f} s")
     if job["reason"]:

@@ -206,6 +206,7 @@ def test_a_partial_result_names_a_baseline_only_if_its_pitch_is_known(case, tmp_
     written(case, tmp_path, alignment=alignment, settings=JobSettings(reformat=ReformatSettings(baseline="acpc")))
     assert degrees_between(axes_of(first(tmp_path / "axial")), TILTED.axes) == pytest.approx(turn, abs=1e-3)
     assert first(tmp_path / "slabs/coronal").SeriesDescription == description
+    assert ("(estimated)" in first(tmp_path / "axial").DerivationDescription) == estimated
 
 
 def test_every_warning_comes_first_and_fits(tmp_path):

@@ -108,6 +108,7 @@ class StandInWorker:
             landmarks={"left_eye": None if reason else {"lps_mm": (0, 0, 0), "confidence": 0.75}},
             head_axes=None if reason else ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
             angles_deg=None if reason else {"pitch": 1, "roll": 2, "yaw": 3},
+            pitch_estimated=self.status == "partial",
             coverage=None if reason else Coverage(cut_off=cut_off, missing_slices=job.series.missing_slices),
             method="manual" if job.correction else "refined",
             revision=job.revision,

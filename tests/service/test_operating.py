@@ -63,6 +63,14 @@ def test_status_shows_every_job_with_its_reason_and_no_patient(busy, omline):
     assert "DOE" not in text + str(status) and "DEMO" not in text + str(status)
 
 
+def test_status_marks_an_estimated_pitch(rig, omline):
+    rig.worker.status = "partial"
+    export(rig.inbox / "scan", slices())
+    rig.run(7)
+    assert json.loads(omline("status", "--json"))["recent"][0]["pitch_estimated"]
+    assert "pitch about +1.0" in omline("status")
+
+
 def test_status_imports_nothing_heavy(busy):
     code = "import sys; from appliance.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code, "status", "--state", busy.state], text=True).split()
