@@ -69,17 +69,18 @@ def _left(midplane: Midplane, canals: Floats) -> Floats:
 def _without_landmarks(volume: Volume, cavity: Cavity, whole: Midplane) -> HeadFrame:
     """A frame through the lowest bone of a scan that starts above the eyes and ears."""
     if max(cavity.end_areas_cm2) < LEAST_CUT_CM2 or whole.normal[0] < np.sqrt(0.5):
-        raise Refusal(
-            "landmarks_not_found",
-            "Neither the eyes nor the ear canals were found. Read the original series, or place the landmarks by hand.",
-        )
+        raise _not_found("Neither the eyes nor the ear canals were found.")
     axes = axes_from(whole.normal, np.array([0.0, 1, 0]))
     if match_across(volume, cavity.centre, axes[1]) > MOST_FRONT_TO_BACK_MATCH:
-        raise Refusal("no_head", "This is alike in front and behind, as a phantom is and a skull is not.")
+        raise _not_found("No eye or ear canal was found, and this is alike in front and behind, as a phantom is.")
     check_dome(cavity, axes[2])
     lowest = ((cavity.points - cavity.centre) @ axes[2]).min()
     centre = cavity.centre - whole.offset(cavity.centre) * whole.normal
     return HeadFrame(axes, centre + np.array([0, 0, lowest + BASE_HEIGHT_MM / 2]) @ axes)
+
+
+def _not_found(what: str) -> Refusal:
+    return Refusal("landmarks_not_found", f"{what} Read the original series, or place the landmarks by hand.")
 
 
 def _reason(seen: Landmarks, done: str) -> Reason:

@@ -61,6 +61,7 @@ def _braincase() -> Solid:
     return union(
         ellipsoid((0, -6, 58), (64, 82, 60)),
         ellipsoid((0, -54, 42), (48, 36, 35)),
+        ellipsoid((20, 24, 68), (45, 50, 48)),  # a skull is widest behind
         ellipsoid((36, -23, 22), (23, 28, 21)),
         ellipsoid((0, 27, 18), (51, 39, 33)),
         blend=12,

@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from appliance.alignment.agreement import Agreement, reconcile
 from appliance.alignment.manual import manual_alignment
 from appliance.alignment.paper import paper_axes
+from appliance.alignment.partial import align_partly
 from appliance.demo.phantom import axial_stack
 from appliance.geometry.arrays import AIR_HU
 from appliance.geometry.frame import angles_to_axes, axes_to_angles, degrees_between
 from appliance.geometry.volume import Volume
-from appliance.landmarks.points import NAMES
-from appliance.landmarks.symmetry import Midplane
+from appliance.landmarks.cavity import find_cavity
+from appliance.landmarks.points import NAMES, Landmark
+from appliance.landmarks.symmetry import Midplane, skull_midplane
 from convert.evaluation import hardships
 from convert.evaluation.rescan import ball, keep_columns, keep_heights, relabel, rescan
 from convert.frame_metrics import align_volume
@@ -122,6 +124,16 @@ def test_a_lens_sparing_scan_is_partial(align, subject):
     assert any((folder / "axial").iterdir())
 
 
+@pytest.mark.parametrize(("raised_mm", "extra_roll"), [(4, -1.15), (12, 0)])
+def test_a_partial_frame_follows_the_canals_halfway_unless_one_is_misplaced(raised_mm, extra_roll):
+    level = small_head((0, 0, 0))
+    cavity = find_cavity(level.volume)
+    seen = {name: Landmark(np.array(level.landmarks[name]), 1.0) for name in ("left_eac", "right_eac")}
+    seen["left_eac"].point[2] += raised_mm
+    found = align_partly(level.volume, cavity, seen, skull_midplane(level.volume, cavity.centre), np.eye(3), False)
+    assert found.angles.roll == pytest.approx(extra_roll, abs=0.2)
+
+
 def test_a_scan_that_starts_above_the_ears_is_partial_unless_upside_down(engine, subject):
     vault = keep_heights(subject, low=subject.points[:, 2].max() + 15)
     found = align_volume(vault.volume, engine)
@@ -171,12 +183,12 @@ def test_what_is_not_a_head_is_refused(engine, subject, seed):
 
 
 @pytest.mark.parametrize("radius", [70, 95])
-def test_a_water_phantom_cut_like_a_vault_is_no_head(engine, subject, radius):
+def test_a_water_phantom_cut_like_a_vault_is_refused(engine, subject, radius):
     stack = subject.volume.stack
     centre = stack.corners().mean(axis=0)
     hu = np.where(ball(stack, centre, radius), 0, np.where(ball(stack, centre, radius + 5), 900, AIR_HU))
     found = align_volume(keep_heights(subject.with_hu(hu), low=centre[2] - 10).volume, engine)
-    assert (found.status, found.reason.code) == ("refused", "no_head")
+    assert (found.status, found.reason.code) == ("refused", "landmarks_not_found")
 
 
 def test_the_papers_angles_are_the_smaller_of_each_pair():
