@@ -11,6 +11,6 @@ from appliance.section import Section
 
 class JobSettings(Section):
     method: Literal["refined", "paper"] = "refined"
-    estimate_pitch: bool = False
+    estimate_pitch: bool = True
     reformat: ReformatSettings = Field(default_factory=ReformatSettings)
     render: RenderSettings = Field(default_factory=RenderSettings)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from appliance.alignment import brow
 from appliance.cli.main import main
 from appliance.geometry.frame import angles_to_axes, degrees_between
 from appliance.landmarks.labels import save_labelled
@@ -38,15 +39,29 @@ def test_a_thin_head_gives_one_frame_in_another_pose(engine, real_subject):
     assert degrees_between(first.frame.axes @ turn, second.frame.axes) < 0.1
 
 
-def test_pitch_is_estimated_from_the_brow_when_the_eyes_are_spared(align, real_subject, tmp_path):
-    (tmp_path / "omline.toml").write_text("estimate_pitch = true")
+@pytest.fixture
+def eyes_spared(real_subject):
     subject = real_subject("invesalius-cranium")
     bowed = rescan(subject, subject.frame.axes.T @ angles_to_axes(18, 3, -4), 3.0)
-    status, result, _ = align(
-        keep_heights(bowed, low=bowed.points[:2, 2].max() + 9).volume, "--config", str(tmp_path / "omline.toml")
-    )
+    return keep_heights(bowed, low=bowed.points[:2, 2].max() + 9).volume
+
+
+def test_pitch_is_estimated_from_the_brow_when_the_eyes_are_spared(align, eyes_spared):
+    status, result, _ = align(eyes_spared)
     assert (status, result.status, result.pitch_estimated) == (3, "partial", True)
     assert result.angles_deg.pitch == pytest.approx(18, abs=3)
+
+
+def test_a_site_can_keep_the_scanners_pitch(align, eyes_spared, tmp_path):
+    (tmp_path / "omline.toml").write_text("estimate_pitch = false")
+    _, result, _ = align(eyes_spared, "--config", str(tmp_path / "omline.toml"))
+    assert (result.status, result.pitch_estimated, result.angles_deg.pitch) == ("partial", False, None)
+
+
+def test_pitch_is_not_estimated_if_brow_and_orbits_disagree(engine, eyes_spared, monkeypatch):
+    monkeypatch.setattr(brow, "_pitch_from_orbits", lambda *_: 26.0)
+    found = align_volume(eyes_spared, engine, estimate_pitch=True)
+    assert (found.status, found.angles.pitch) == ("partial", None)
 
 
 @pytest.mark.parametrize(("name", "seed"), [("ich-094", 11), ("ich-094", 3), ("ich-081", 1)])
