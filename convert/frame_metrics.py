@@ -46,6 +46,8 @@ class HeadScore(BaseModel):
     angle_errors_deg: AnglesDeg | None = None
     uncertainty_deg: AnglesDeg | None = None
     landmark_mm: dict[str, float] = {}
+    by_symmetry: bool = False
+    """A lost landmark or a displaced globe made an `aligned` frame leave the four points, which the labels follow."""
 
 
 class FrameReport(BaseModel):
@@ -69,6 +71,9 @@ class FrameReport(BaseModel):
             f"frame error, degrees: {self.frame_deg or 'none aligned'}",
             *(f"{name}, mm: {spread}" for name, spread in self.landmark_mm.items() if spread),
         ]
+        if names := [head.name for head in self.heads if head.by_symmetry]:
+            others = Spread.of(head.frame_deg for head in self.heads if not head.by_symmetry)
+            lines.append(f"leaning on the skull's symmetry: {', '.join(names)}; frame error of the others: {others}")
         return "\n".join(lines)
 
 
@@ -92,6 +97,7 @@ def score(name: str, found: Alignment, truth: Floats) -> HeadScore:
     true_axes = HeadFrame.from_points(truth).axes
     result.uncertainty_deg = found.uncertainty
     if found.status == "aligned":
+        result.by_symmetry = bool(found.notes)
         result.frame_deg = degrees_between(found.frame.axes, true_axes)
         result.angle_errors_deg = AnglesDeg(**axes_to_angles(found.frame.axes @ true_axes.T)._asdict())
     else:

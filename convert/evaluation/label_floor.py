@@ -2,7 +2,7 @@
 
 The skull's symmetry estimates roll and yaw without labels or detector. Where omline and the symmetry agree with each
 other better than either does with the labels, the labels are the noisy one. The three differences give each one's own
-variance, provided that their errors are independent.
+variance, provided that their errors are independent, so a head whose frame leans on the symmetry is left out.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,8 @@ class LabelFloor(BaseModel):
 
 
 def measure_label_floor(heads: Sequence[LabelledHead], frames: FrameReport) -> LabelFloor | None:
-    errors = {head.name: head.angle_errors_deg for head in frames.heads if head.status == "aligned"}
+    independent = [head for head in frames.heads if head.status == "aligned" and not head.by_symmetry]
+    errors = {head.name: head.angle_errors_deg for head in independent}
     if len(errors) < LEAST_HEADS:
         return None
     found, mirrored, widths = [], [], []

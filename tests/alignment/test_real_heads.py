@@ -12,7 +12,7 @@ from appliance.landmarks.labels import save_labelled
 from appliance.landmarks.points import EYES, NAMES
 from convert.evaluation.hardships import lens_sparing
 from convert.evaluation.rescan import keep_heights, relabel, rescan
-from convert.frame_metrics import align_volume
+from convert.frame_metrics import FrameReport, align_volume, score
 
 
 def test_every_test_head_is_aligned_close_to_its_labels(data, tmp_path, capsys):
@@ -82,9 +82,11 @@ def test_a_neck_scan_that_ends_at_the_ears_is_not_turned_over(engine, real_subje
 
 
 def test_a_real_displaced_globe_is_noticed(engine, real_subject):
-    found = align_volume(real_subject("invesalius-cranium").volume, engine)
+    subject = real_subject("invesalius-cranium")
+    found = align_volume(subject.volume, engine)
     assert found.status == "aligned"
     assert "globe" in found.notes[0]
+    assert "symmetry: displaced" in str(FrameReport.of([score("displaced", found, subject.points)]))
 
 
 def test_evaluate_scores_a_sites_own_labels(subject, tmp_path, capsys):
