@@ -20,7 +20,7 @@ def test_every_test_head_is_aligned_close_to_its_labels(data, tmp_path, capsys):
     assert main(["evaluate", str(data), "--engine", "cpu", "--no-boxes", "--out", str(tmp_path)]) == 0
     frames = json.loads((tmp_path / "evaluation.json").read_text())["frames"]
     assert frames["outcomes"] == {"aligned": 13}
-    assert frames["frame_deg"]["median"] < 0.8
+    assert frames["frame_deg"]["median"] < 0.75
     assert frames["frame_deg"]["worst"] < 1.5
     assert "13 aligned" in capsys.readouterr().out
 
@@ -37,6 +37,12 @@ def test_a_thin_head_gives_one_frame_in_another_pose(engine, real_subject):
     subject, turn = real_subject("vhm-head"), angles_to_axes(30, -25, 33)
     first, second = (align_volume(scan.volume, engine) for scan in (subject, rescan(subject, turn, 1.0)))
     assert degrees_between(first.frame.axes @ turn, second.frame.axes) < 0.1
+
+
+def test_a_thin_head_gives_one_frame_in_thick_slices(engine, real_subject):
+    subject, turn = real_subject("vhm-head"), angles_to_axes(-20, 15, -28)
+    first, second = (align_volume(scan.volume, engine) for scan in (subject, rescan(subject, turn, 5.0)))
+    assert degrees_between(first.frame.axes @ turn, second.frame.axes) < 0.25
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ def test_training_patches_carry_the_right_answer_on_both_sides_and_in_every_slic
     refiner = Refiner(load_model().refiners[kind], "test")
     answers = np.array([refiner.locate(one.hu.numpy()) for one in examples])
     offsets = np.array([one.offset for one in examples])
-    assert all(np.corrcoef(answers[:, axis], offsets[:, axis])[0, 1] > 0.8 for axis in range(3))
+    axes = range(3) if kind == "eye" else (1, 2)  # the synthetic canal is a plain tube, with no mark along it
+    assert min(np.corrcoef(answers[:, axis], offsets[:, axis])[0, 1] for axis in axes) > 0.8
 
 
 def test_fine_tuning_adds_refiners_only_when_asked(folder, train, tmp_path):
