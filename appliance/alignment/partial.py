@@ -5,6 +5,7 @@ import numpy as np
 from appliance.alignment.agreement import LEAST_MATCH_ALONE, check_symmetry
 from appliance.alignment.anatomy import LARGEST_NECK_ML, check_dome, check_orientation, too_little_head, vault_side
 from appliance.alignment.brow import pitch_from_brow
+from appliance.alignment.motion import check_stillness
 from appliance.alignment.outcome import Alignment
 from appliance.alignment.uncertainty import symmetry_uncertainty
 from appliance.errors import Refusal
@@ -21,8 +22,6 @@ LEAST_CUT_CM2 = 3.0
 """Unless an end slice cuts the cavity, the scan reaches past the ears and should have shown them."""
 MOST_FRONT_TO_BACK_MATCH = 0.99
 """The roundest vault of the training heads reaches 0.98."""
-MOST_CANAL_TILT_DEG = 5.0
-"""Further from the symmetry than this, one canal is misplaced."""
 PITCH_LEFT = "Roll and yaw are corrected, but pitch is as scanned."
 PITCH_ESTIMATED = "Roll and yaw are corrected, and pitch is only estimated from the brow."
 
@@ -45,6 +44,8 @@ def align_partly(
     _, roll, yaw = axes_to_angles(axes_from(_left(midplane, canals), rough.axes[1]))
     origin = canals.mean(axis=0) if len(canals) else cavity.centre
     level = HeadFrame(angles_to_axes(0, roll, yaw), origin - midplane.offset(origin) * midplane.normal)
+    if seen:
+        check_stillness(volume, points_of(seen), level.axes[0])
     pitch = None
     if estimate_pitch and len(canals) == len(CANALS):
         pitch = pitch_from_brow(volume, level, float(np.linalg.norm(canals[0] - canals[1])))
@@ -55,15 +56,14 @@ def align_partly(
         frame=HeadFrame(angles_to_axes(pitch or 0, roll, yaw), level.origin),
         landmarks=seen,
         head_centre=cavity.centre,
-        uncertainty=symmetry_uncertainty(has_base=bool(seen), pitch_estimated=estimated),
+        uncertainty=symmetry_uncertainty(seen, midplane.match, pitch_estimated=estimated),
         pitch_estimated=estimated,
     )
 
 
 def _left(midplane: Midplane, canals: Floats) -> Floats:
     """The line of the canals is as good a guide as the symmetry, and midway between them is better than either."""
-    across = unit(canals[0] - canals[1]) if len(canals) == len(CANALS) else midplane.normal
-    return midplane.normal + across * (across @ midplane.normal > np.cos(np.radians(MOST_CANAL_TILT_DEG)))
+    return midplane.normal + (unit(canals[0] - canals[1]) if len(canals) == len(CANALS) else 0)
 
 
 def _without_landmarks(volume: Volume, cavity: Cavity, whole: Midplane) -> HeadFrame:

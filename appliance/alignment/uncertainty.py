@@ -4,12 +4,13 @@ import numpy as np
 
 from appliance.alignment.agreement import Agreement
 from appliance.geometry.arrays import Floats, unit
-from appliance.landmarks.points import NAMES, PARTNER, Landmarks
+from appliance.landmarks.points import CANALS, NAMES, PARTNER, Landmarks
 from appliance.outbox.result import AnglesDeg
 
 FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_APART_MM, PER_DOUBT_MM = 0.25, 0.06, 0.5, 0.25, 3.0
 SYMMETRY_DEG, DISAGREEMENT_SHARE, SKEW_SHARE = 0.6, 0.3, 0.6
-PART_BASE_DEG, VAULT_DEG, BROW_DEG = 1.3, 2.5, 1.5
+VAULT_DEG, BROW_DEG = 1.2, 1.5
+PER_MISMATCH_DEG, PER_MISMATCH_WITH_CANALS_DEG = 25.0, 15.0
 
 
 def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> AnglesDeg:
@@ -42,6 +43,8 @@ def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> 
     )
 
 
-def symmetry_uncertainty(*, has_base: bool, pitch_estimated: bool) -> AnglesDeg:
-    degrees = PART_BASE_DEG if has_base else VAULT_DEG
+def symmetry_uncertainty(seen: Landmarks, match: float, *, pitch_estimated: bool) -> AnglesDeg:
+    """The less a skull mirrors itself, the further its best plane lies from the true one."""
+    per_mismatch = PER_MISMATCH_WITH_CANALS_DEG if seen.keys() >= set(CANALS) else PER_MISMATCH_DEG
+    degrees = float(np.hypot(SYMMETRY_DEG if seen else VAULT_DEG, per_mismatch * (1 - match)))
     return AnglesDeg(pitch=BROW_DEG if pitch_estimated else None, roll=round(degrees, 2), yaw=round(degrees, 2))

@@ -16,10 +16,10 @@ from appliance.geometry.arrays import AIR_HU
 from appliance.geometry.frame import angles_to_axes, axes_to_angles, degrees_between
 from appliance.geometry.volume import Volume
 from appliance.landmarks.cavity import find_cavity
-from appliance.landmarks.points import NAMES, Landmark
+from appliance.landmarks.points import CANALS, NAMES, Landmark
 from appliance.landmarks.symmetry import Midplane, skull_midplane
 from convert.evaluation import hardships
-from convert.evaluation.rescan import ball, keep_columns, keep_heights, relabel, rescan
+from convert.evaluation.rescan import Subject, ball, keep_columns, keep_heights, relabel, rescan
 from convert.frame_metrics import align_volume
 from tests.support.heads import POSE, small_head
 
@@ -124,14 +124,22 @@ def test_a_lens_sparing_scan_is_partial(align, subject):
     assert any((folder / "axial").iterdir())
 
 
-@pytest.mark.parametrize(("raised_mm", "extra_roll"), [(4, -1.15), (12, 0)])
-def test_a_partial_frame_follows_the_canals_halfway_unless_one_is_misplaced(raised_mm, extra_roll):
-    level = small_head((0, 0, 0))
-    cavity = find_cavity(level.volume)
-    seen = {name: Landmark(np.array(level.landmarks[name]), 1.0) for name in ("left_eac", "right_eac")}
-    seen["left_eac"].point[2] += raised_mm
-    found = align_partly(level.volume, cavity, seen, skull_midplane(level.volume, cavity.centre), np.eye(3), False)
-    assert found.angles.roll == pytest.approx(extra_roll, abs=0.2)
+def by_the_canals(subject, canals):
+    volume, cavity = subject.volume, find_cavity(subject.volume)
+    seen = {name: Landmark(point, 1.0) for name, point in zip(CANALS, canals, strict=True)}
+    return align_partly(volume, cavity, seen, skull_midplane(volume, cavity.centre), subject.frame.axes, False)
+
+
+def test_a_partial_frame_lies_midway_between_the_canals_and_the_symmetry(subject):
+    found = by_the_canals(subject, subject.points[2:] + np.outer((4, 0), subject.frame.axes[2]))
+    assert np.degrees(found.frame.axes[0] @ subject.frame.axes[2]) == pytest.approx(np.degrees(4 / 100) / 2, abs=0.2)
+
+
+def test_a_lopsided_skull_makes_a_partial_frame_less_certain(subject):
+    defect = ball(subject.volume.stack, subject.frame.head_to_patient((55, -45, 20)), 30)
+    operated = subject.with_hu(np.where(defect, subject.volume.hu.clip(max=40), subject.volume.hu))
+    whole, lopsided = (by_the_canals(scan, scan.points[2:]).uncertainty for scan in (subject, operated))
+    assert lopsided.roll > 1.3 * whole.roll
 
 
 def test_a_scan_that_starts_above_the_ears_is_partial_unless_upside_down(engine, subject):
@@ -175,6 +183,16 @@ def test_a_jump_that_spares_the_landmarks_is_refused_too(engine, height):
     hu[above] = np.roll(hu[above], 7, axis=2)
     found = align_volume(Volume(hu, level.volume.stack), engine)
     assert (found.status, found.reason.code) == ("refused", "landmarks_disagree")
+
+
+def test_a_jump_is_refused_in_a_scan_without_eyes_too(engine):
+    head = small_head((0, 0, 0))
+    level = erased(Subject(head.volume, np.array([head.landmarks[name] for name in NAMES])), "left_eye", "right_eye")
+    hu, above = level.volume.hu.copy(), level.volume.stack.depths > level.frame.origin[2] + 18
+    hu[above] = np.roll(hu[above], 7, axis=2)
+    found = align_volume(Volume(hu, level.volume.stack), engine)
+    assert (found.status, found.reason.code) == ("refused", "landmarks_disagree")
+    assert "jumps" in found.reason.message
 
 
 @pytest.mark.parametrize("seed", range(4))
