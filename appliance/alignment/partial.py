@@ -56,7 +56,7 @@ def align_partly(
         frame=HeadFrame(angles_to_axes(pitch or 0, roll, yaw), level.origin),
         landmarks=seen,
         head_centre=cavity.centre,
-        uncertainty=symmetry_uncertainty(seen, midplane.match, pitch_estimated=estimated),
+        uncertainty=symmetry_uncertainty(seen, midplane, level.axes[0], pitch_estimated=estimated),
         pitch_estimated=estimated,
     )
 

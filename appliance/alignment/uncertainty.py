@@ -5,6 +5,7 @@ import numpy as np
 from appliance.alignment.agreement import Agreement
 from appliance.geometry.arrays import Floats, unit
 from appliance.landmarks.points import CANALS, NAMES, PARTNER, Landmarks
+from appliance.landmarks.symmetry import Midplane
 from appliance.outbox.result import AnglesDeg
 
 FLOOR_MM, PER_SLICE_MM, PER_SPREAD_MM, PER_APART_MM, PER_DOUBT_MM = 0.25, 0.06, 0.5, 0.25, 3.0
@@ -43,8 +44,9 @@ def frame_uncertainty(points: Floats, seen: Landmarks, agreement: Agreement) -> 
     )
 
 
-def symmetry_uncertainty(seen: Landmarks, match: float, *, pitch_estimated: bool) -> AnglesDeg:
-    """The less a skull mirrors itself, the further its best plane lies from the true one."""
+def symmetry_uncertainty(seen: Landmarks, midplane: Midplane, left: Floats, *, pitch_estimated: bool) -> AnglesDeg:
+    """The less a skull mirrors itself, the worse its plane. If the canals pull `left` off it, either may be right."""
     per_mismatch = PER_MISMATCH_WITH_CANALS_DEG if seen.keys() >= set(CANALS) else PER_MISMATCH_DEG
-    degrees = float(np.hypot(SYMMETRY_DEG if seen else VAULT_DEG, per_mismatch * (1 - match)))
+    lopsided = np.hypot(SYMMETRY_DEG if seen else VAULT_DEG, per_mismatch * (1 - midplane.match))
+    degrees = float(max(lopsided, np.degrees(np.linalg.norm(left - midplane.normal))))
     return AnglesDeg(pitch=BROW_DEG if pitch_estimated else None, roll=round(degrees, 2), yaw=round(degrees, 2))

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--patches",
         type=_whole(0, 10**9),
         metavar="N",
-        help="for each refiner (default: as --planes)",
+        help="for each refiner (default: as --planes; 0 for boxes, or if the model of --from has none)",
     )
     add("--batch", type=_whole(2, 4096), default=32, metavar="N", help="planes a step (default: %(default)s)")
     add("--learning-rate", type=_rate, metavar="R", help=f"default: {SCRATCH_RATE}, or {FINE_TUNE_RATE} with --from")

@@ -135,6 +135,11 @@ def test_a_partial_frame_lies_midway_between_the_canals_and_the_symmetry(subject
     assert np.degrees(found.frame.axes[0] @ subject.frame.axes[2]) == pytest.approx(np.degrees(4 / 100) / 2, abs=0.2)
 
 
+def test_a_misplaced_canal_shows_in_a_partial_frames_uncertainty(subject):
+    found = by_the_canals(subject, subject.points[2:] + np.outer((12, 0), subject.frame.axes[2]))
+    assert found.uncertainty.roll == pytest.approx(np.degrees(found.frame.axes[0] @ subject.frame.axes[2]), rel=0.1)
+
+
 def test_a_lopsided_skull_makes_a_partial_frame_less_certain(subject):
     defect = ball(subject.volume.stack, subject.frame.head_to_patient((55, -45, 20)), 30)
     operated = subject.with_hu(np.where(defect, subject.volume.hu.clip(max=40), subject.volume.hu))
