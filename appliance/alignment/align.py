@@ -69,8 +69,9 @@ def _all_four(seen: Landmarks, midplane: Midplane) -> Floats:
 
 
 def _align(volume: Volume, cavity: Cavity, engine: Engine, seen: Landmarks, midplane: Midplane) -> Alignment:
-    check_distances(_all_four(seen, midplane))
-    rigid = HeadFrame.from_points(_all_four(seen, midplane))
+    detected = _all_four(seen, midplane)
+    check_distances(detected)
+    rigid = HeadFrame.from_points(detected)
     check_orientation(rigid, vault_side(volume, rigid, cavity))
     seen = refine(volume, engine, seen, rigid.axes)
     points = _all_four(seen, midplane)

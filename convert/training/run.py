@@ -56,6 +56,7 @@ def train(data: Path, out: Path, recipe: Recipe, device: torch.device, notes: st
             sampler, checkpoint = material.load_sampler(device), checkpoints[DETECTOR]
             with show_progress(recipe.planes, DETECTOR) as on_step:
                 network = fit_detector(network.to(device), sampler, material.card, schedule, checkpoint, on_step)
+            del sampler  # its scans would stay in the device's memory beside the refiners'
         weights = scratch / "trained.pt"
         torch.save(network.to("cpu", torch.float16, memory_format=torch.contiguous_format).state_dict(), weights)
         detector = export_model(weights, scratch / "after.onnx", material.card)
